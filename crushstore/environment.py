@@ -1,0 +1,28 @@
+"""What a process takes from the outside world. The simulator passes in its own.
+
+Sleeping, timeouts and tasks come straight from asyncio: the simulator gives each process its own event loop.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from crushstore.wire.network import Network
+
+
+def _in_thread(work: Callable[[], Any]) -> Awaitable[Any]:
+    return asyncio.get_running_loop().run_in_executor(None, work)
+
+
+@dataclass(frozen=True)
+class Environment:
+    network: Network
+    host: str
+    monotonic: Callable[[], float] = time.monotonic
+    # Only for times that are shown to users or set by them. It never orders events.
+    time_ns: Callable[[], int] = time.time_ns
+    random: random.Random = field(default_factory=random.SystemRandom)
+    offload: Callable[[Callable[[], Any]], Awaitable[Any]] = _in_thread

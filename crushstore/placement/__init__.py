@@ -1,0 +1,1 @@
+"""CRUSH and the cluster map. Pure: no I/O."""

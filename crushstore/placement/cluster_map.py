@@ -1,0 +1,76 @@
+"""The cluster map: what every daemon and client needs to find data. Treat it, and its dicts, as immutable."""
+
+from typing import Literal
+
+import msgspec
+
+from crushstore.errors import CrushstoreError
+
+MAP_FORMAT = 1
+
+Fullness = Literal["ok", "near_full", "no_backfill", "full"]
+
+
+class Address(msgspec.Struct, frozen=True, array_like=True):
+    """Where a daemon listens: `socket` is a name in its host's run folder, `endpoint` is for other hosts."""
+
+    host: str
+    socket: str
+    endpoint: str = ""
+
+
+class Osd(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: int
+    address: Address
+    disk: str  # The id written in its folder.
+    drive: str  # The device under that folder, unique within the host.
+    weight: int  # In thousandths; 1000 is a TiB by default.
+    rack: str = ""
+    up: bool = False
+    inside: bool = True  # "In": CRUSH gives it data.
+    boot: int = 0  # Chosen at random by the running process.
+    fullness: Fullness = "ok"
+
+    @property
+    def host(self) -> str:
+        return self.address.host
+
+
+class Settings(msgspec.Struct, frozen=True):
+    copies: int = 3
+    min_copies: int = 2
+    heal_after_seconds: int = 300
+    maintenance: bool = False
+    scrub_interval_seconds: int = 7 * 24 * 3600
+    garbage_delay_seconds: int = 60
+    shard_split_bytes: int = 1 << 30
+
+
+class ClusterMap(msgspec.Struct, frozen=True):
+    cluster: str
+    epoch: int
+    pg_bits: int
+    terms: list[int]  # For each PG, the epoch that started its term.
+    osds: dict[int, Osd]
+    settings: Settings = Settings()
+    monitors: tuple[Address, ...] = ()
+    # The members of PGs whose data is not where it is wanted, primary first.
+    pinned: dict[int, tuple[int, ...]] = {}
+    # The balancer's exceptions to CRUSH: pairs of (instead of, use).
+    moves: dict[int, tuple[tuple[int, int], ...]] = {}
+    # PGs whose loss was accepted, with that epoch: whatever the primary holds becomes the PG.
+    reborn: dict[int, int] = {}
+    # Ids of clients that no OSD may serve.
+    barred: tuple[int, ...] = ()
+    format: int = MAP_FORMAT
+
+
+def encode_map(cluster_map: ClusterMap) -> bytes:
+    return msgspec.msgpack.encode(cluster_map)
+
+
+def decode_map(data: bytes) -> ClusterMap:
+    cluster_map = msgspec.msgpack.decode(data, type=ClusterMap)
+    if cluster_map.format != MAP_FORMAT:
+        raise CrushstoreError(f"the cluster map has format {cluster_map.format}, and this release reads {MAP_FORMAT}")
+    return cluster_map

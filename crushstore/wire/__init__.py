@@ -1,0 +1,1 @@
+"""Framing, message types and connections."""

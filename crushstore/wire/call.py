@@ -1,0 +1,28 @@
+"""A call: the typed arguments of a method that runs on an OSD or a monitor."""
+
+from typing import ClassVar, Generic, Literal, TypeVar
+
+import msgspec
+
+Result = TypeVar("Result")
+
+MAX_KEY_BYTES = 8 << 10
+MAX_VALUE_BYTES = 8 << 20
+# A value above this is a file of its own, and a smaller one lives in the OSD's database.
+MAX_DATABASE_VALUE_BYTES = 72 << 10
+# A value up to this sits beside its key, so scanning such values costs no more than scanning keys.
+MAX_DENSE_VALUE_BYTES = 640
+
+
+class Call(msgspec.Struct, Generic[Result], array_like=True):
+    """Subclass as `class PutHead(Call[Head])`. The class's name names the method, so it is unique in the product.
+
+    Fields travel by position: a new one goes last and has a default. A `memoryview` field is not copied on arrival.
+    """
+
+    # "read": changes nothing. "write": refused when the cluster is full. "free": a write that is always allowed.
+    effect: ClassVar[Literal["read", "write", "free"]] = "read"
+    # Running it twice, however late, is harmless, so its result is not kept.
+    idempotent: ClassVar[bool] = False
+    # It reads a record that never changes, so any copy that has the record may answer.
+    any_copy: ClassVar[bool] = False

@@ -1,0 +1,86 @@
+"""What OSDs tell monitors, and what operators ask of one OSD."""
+
+from typing import Literal
+
+import msgspec
+
+from crushstore.placement.cluster_map import Address, Fullness
+from crushstore.wire.call import Call
+
+BEACON_SECONDS = 0.5
+SILENCE_SECONDS = 4.0
+
+# peering: making the members identical. waiting: too few members are alive. filling: serving, and feeding a newcomer.
+PgState = Literal["peering", "waiting", "filling", "active"]
+
+
+class PgReport(msgspec.Struct, array_like=True):
+    pg: int
+    term: int
+    state: PgState
+    filled: float = 0.0  # How far along the slowest newcomer is, from 0 to 1.
+    lost_records: int = 0  # Damaged on every copy.
+
+
+class Boot(Call[int]):
+    """An OSD that is in the map asks to be marked up with this boot. Returns the epoch that does."""
+
+    osd: int
+    disk: str
+    boot: int
+    address: Address
+    drive: str
+
+
+class Beacon(Call[None]):
+    """Sent to every monitor each `BEACON_SECONDS`, and at once when a PG's state changes."""
+
+    osd: int
+    boot: int
+    epoch: int
+    used_bytes: int  # By this OSD.
+    free_bytes: int  # On its filesystem.
+    total_bytes: int
+    fullness: Fullness
+    pgs: list[PgReport]  # Those it leads.
+    copies: int  # How many PG copies it holds, unfinished and unwanted ones too.
+    counters: dict[str, float]  # Totals since it started.
+    gauges: dict[str, float]  # Sums of what the chores of its objects last reported.
+
+
+class ReportFailure(Call[None]):
+    reporter: int
+    reporter_boot: int
+    osd: int
+    boot: int
+    refused: bool  # A refused connection, not mere silence.
+
+
+class ChangeMembers(Call[None]):
+    """A primary asks for new members. Every OSD in `members` holds everything, and the primary waits for them all.
+
+    It is void unless `term` is the PG's term. Otherwise a new term starts whether it is granted or not: that is how
+    the primary learns the answer. The monitor may keep any subset of the old members and `members` that has
+    `min_copies` OSDs, or as many as there were.
+    """
+
+    changes: list[tuple[int, int, tuple[int, ...]]]  # Each is (pg, term, members).
+    pg_bits: int
+
+
+class ScrubResult(msgspec.Struct):
+    records: int = 0
+    damaged: int = 0
+    repaired: int = 0
+    lost: list[tuple[str, bytes]] = []  # Object and key of the first records that are damaged on every copy.
+
+
+class ScrubPg(Call[ScrubResult]):
+    """Check every copy of the PG that holds the named object."""
+
+
+class ListObjects(Call[list[str]]):
+    """Names of objects in the PG of the named one, in the store's order, for reports. Empty at the end."""
+
+    after: str = ""
+    limit: int = 1000

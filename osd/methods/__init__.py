@@ -1,0 +1,1 @@
+"""The methods that run on objects. Importing this package registers them all."""
