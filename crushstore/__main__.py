@@ -1,0 +1,3 @@
+from crushstore.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `crushstore` command: one module for each family of commands."""

@@ -1,0 +1,46 @@
+"""Every command, named by string so that only the one that runs is imported.
+
+Each row is the name, `module:attribute` of a function or of a `cyclopts.App` with that name, and a summary.
+"""
+
+COMMANDS: dict[str, list[tuple[str, str, str]]] = {
+    "Cluster": [
+        ("up", "deploy.commands:up", "Create the cluster, or start it again."),
+        ("down", "deploy.commands:down", "Stop everything on this machine. The data stays."),
+        ("env", "crushstore.cli.users:env", "Print the variables that point S3 clients here."),
+        ("user", "crushstore.cli.users:user", "Add, list and remove S3 users, and change their keys."),
+        ("status", "crushstore.cli.status:status", "Show health, capacity and what needs doing."),
+        ("wait", "crushstore.cli.status:wait", "Wait until every copy is where it belongs."),
+    ],
+    "Files": [
+        ("mkdir", "crushstore.cli.files:mkdir", "Make a bucket or a folder."),
+        ("ls", "crushstore.cli.listing:ls", "List buckets, folders and files."),
+        ("put", "crushstore.cli.transfer:put", "Upload files or folders."),
+        ("get", "crushstore.cli.transfer:get", "Download files or folders."),
+        ("cat", "crushstore.cli.transfer:cat", "Write files to standard output."),
+        ("cp", "crushstore.cli.transfer:cp", "Copy files or folders inside the cluster."),
+        ("mv", "crushstore.cli.files:mv", "Move or rename a file or a folder."),
+        ("rm", "crushstore.cli.files:rm", "Remove files, folders or buckets."),
+        ("du", "crushstore.cli.listing:du", "Show how much buckets and folders hold."),
+        ("stat", "crushstore.cli.listing:stat", "Show the details of a file."),
+        ("presign", "crushstore.cli.presign:presign", "Print a link that works without a key."),
+        ("sync", "crushstore.cli.sync:sync", "Copy only what differs, either way."),
+        ("locate", "crushstore.cli.locate:locate", "Show each step from a name to its OSDs."),
+    ],
+    "Mounts, images and jobs": [
+        ("mount", "fuse_mount.command:mount", "Mount a bucket as a folder."),
+        ("image", "crushstore.cli.image:image", "Create, snapshot, clone and serve block images."),
+        ("mapreduce", "crushstore.cli.mapreduce:mapreduce", "Run a streaming job where the data is."),
+        ("spark", "crushstore.cli.spark:spark", "Print the settings that point Spark here."),
+        ("bench", "crushstore.cli.bench:bench", "Compare with the NameNode design."),
+    ],
+    "Operations": [
+        ("osd", "crushstore.cli.osd:osd", "Add, stop, start, drain and remove OSDs."),
+        ("config", "crushstore.cli.config:config", "Show and change the cluster's settings."),
+        ("maintenance", "crushstore.cli.maintenance:maintenance", "Hold healing off during planned downtime."),
+        ("scrub", "crushstore.cli.scrub:scrub", "Check every copy, and repair from good ones."),
+        ("recover", "monitors.commands:recover", "Bring a cluster back from its OSDs' disks."),
+        ("monitor", "monitors.commands:monitor", "List and remove monitors, and move the map to etcd."),
+        ("dashboard", "crushstore.cli.dashboard:dashboard", "Print a link that signs you in to the dashboard."),
+    ],
+}

@@ -1,0 +1,1 @@
+"""The supervisor behind `up`, joining hosts, and systemd units."""
