@@ -48,7 +48,19 @@ def _take_leading_directory(arguments: list[str]) -> list[str]:
     return arguments
 
 
+def _refuse_unknown_command(name: str) -> None:
+    """cyclopts would import every command to make its own suggestion."""
+    names = [row[0] for rows in COMMANDS.values() for row in rows]
+    if name not in names and not name.startswith("-"):
+        from difflib import get_close_matches
+
+        hint = "".join(f" Did you mean {match}?" for match in get_close_matches(name, names, 1))
+        _fail(f"there is no command {name!r}.{hint}\nFor the list, run: crushstore --help", EXIT_USAGE)
+
+
 def _run(arguments: list[str]) -> int:
+    if arguments:
+        _refuse_unknown_command(arguments[0])
     command, bound, _ = build_app().parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
     if inspect.iscoroutine(result):
