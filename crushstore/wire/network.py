@@ -16,6 +16,9 @@ class Connection(Protocol):
     def flush(self) -> None:
         """Send what is queued now."""
 
+    def backlog_bytes(self) -> int:
+        """How much was flushed that the other end has not taken yet."""
+
     def close(self) -> None:
         """Drop the connection. Its receiver hears nothing more of it."""
 
