@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from crushstore import locks
 from crushstore.environment import Environment
 from crushstore.errors import CrushstoreError
 from crushstore.placement.cluster_map import Address
@@ -113,6 +114,17 @@ class Folder:
 
         return "crushstore up" if self == find() else f"crushstore up --dir {shlex.quote(str(self.path))}"
 
+    @property
+    def supervisor_lock(self) -> Path:
+        return self.run / "supervisor.pid"
+
+    def supervisor_pid(self) -> int | None:
+        held = locks.holder(self.supervisor_lock)
+        return held.pid if held else None
+
+    def not_running(self) -> NotRunningError:
+        return NotRunningError(f"the cluster in {self.path} is not running.\nTo start it, run: {self.up_command}")
+
     def data_path(self, osd: LocalOsd) -> Path:
         return self.path / osd.path
 
@@ -183,8 +195,13 @@ def find(directory: Path | str | None = None) -> Folder:
 def environment(folder: Folder) -> Environment:
     from crushstore.wire.sockets import SocketNetwork
 
-    host = folder.config().host
-    return Environment(SocketNetwork(host, folder.run), host)
+    config = folder.config()
+    if not config.address:
+        return Environment(SocketNetwork(config.host, folder.run), config.host)
+
+    from crushstore.wire.hosts import HostsNetwork
+
+    return Environment(HostsNetwork(config.host, folder.run, folder.tls), config.host)
 
 
 def new_client(folder: Folder) -> Client:
@@ -197,12 +214,10 @@ def new_client(folder: Folder) -> Client:
 
 async def connect(directory: Path | str | None = None) -> Client:
     """A started client of the cluster in that folder."""
-    from crushstore.locks import holder
-
     folder = find(directory)
     config = folder.config()
-    if not config.address and holder(folder.run / "supervisor.pid") is None:
-        raise NotRunningError(f"the cluster in {folder.path} is not running.\nTo start it, run: {folder.up_command}")
+    if not config.address and folder.supervisor_pid() is None:
+        raise folder.not_running()
     client = new_client(folder)
     await client.start()
     return client

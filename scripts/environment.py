@@ -1,0 +1,41 @@
+"""Makes a virtual environment with this checkout installed: environment.py FOLDER [EXTRA]...
+
+It does nothing while pyproject.toml is unchanged and those extras are there.
+"""
+
+import fcntl
+import hashlib
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"error: crushstore needs Python 3.11 or later, and python3 is {sys.version.split()[0]}")
+    folder, extras = Path(sys.argv[1]).absolute(), set(sys.argv[2:])
+    inputs = (ROOT / "pyproject.toml").read_bytes() + f"{ROOT} {sys.version}".encode()
+    digest = hashlib.sha256(inputs).hexdigest()
+    folder.mkdir(exist_ok=True)
+    with (folder / "installed").open("a+") as stamp:
+        fcntl.flock(stamp, fcntl.LOCK_EX)
+        stamp.seek(0)
+        installed = set(stamp.read().split())
+        if {digest, *extras} <= installed:
+            return
+        print(f"Setting up {folder} ...", file=sys.stderr)
+        target = f"{ROOT}[{','.join(sorted(extras))}]" if extras else str(ROOT)
+        install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target]
+        # venv itself exits with advice where a distribution has left pip out of Python.
+        venv.create(folder, with_pip=True, symlinks=True)
+        if subprocess.call([folder / "bin/python", *install], stdin=subprocess.DEVNULL, stdout=sys.stderr):
+            sys.exit("error: pip could not install crushstore; its reasons are above")
+        stamp.truncate(0)
+        stamp.write(" ".join({digest, *extras, *(installed if digest in installed else ())}))
+
+
+if __name__ == "__main__":
+    main()
