@@ -30,6 +30,7 @@ class Osd(msgspec.Struct, frozen=True, omit_defaults=True):
     inside: bool = True  # "In": CRUSH gives it data.
     boot: int = 0  # Chosen at random by the running process.
     fullness: Fullness = "ok"
+    drained: bool = False  # Out by the operator's wish, so it stays out when it boots.
 
     @property
     def host(self) -> str:
@@ -62,6 +63,10 @@ class ClusterMap(msgspec.Struct, frozen=True):
     reborn: dict[int, int] = {}
     # Ids of clients that no OSD may serve.
     barred: tuple[int, ...] = ()
+    # The hosts that may open links to others, each with the id of its TLS key.
+    hosts: dict[str, str] = {}
+    # Ids are never reused, so a removed OSD's folder cannot be mistaken for a new one's.
+    next_osd: int = 0
     format: int = MAP_FORMAT
 
 

@@ -1,0 +1,92 @@
+"""Calls to a monitor, for `Client.ask_monitor`. Each is safe to repeat. One that changes the map returns the epoch."""
+
+from crushstore.admin.status import Status
+from crushstore.placement.cluster_map import Address, Osd
+from crushstore.wire.call import Call
+
+# Codes of the monitors' refusals.
+REFUSED = "Refused"
+UNKNOWN_OSD = "UnknownOsd"
+WRONG_DISK = "WrongDisk"
+STALE_MONITOR = "StaleMonitor"
+ID_TAKEN = "IdTaken"
+IN_USE = "InUse"
+DAMPED = "Damped"  # It passes: ask again.
+# This one never reaches a caller: it travels as `Elsewhere`.
+NO_QUORUM = "NoQuorum"
+
+
+class GetStatus(Call[Status]):
+    pass
+
+
+class GetEpoch(Call[int]):
+    """Return the current epoch. The caller's map is at least that new once this returns."""
+
+
+class NextOsdId(Call[int]):
+    """Reserves nothing: `AddOsd` fails with `ID_TAKEN` if another host got there first."""
+
+
+class AddOsd(Call[int]):
+    osd: Osd
+
+
+class DrainOsd(Call[int]):
+    osd: int
+    drained: bool = True
+
+
+class RemoveOsd(Call[int]):
+    """Fails with `IN_USE` while a PG still counts on the OSD. `force` lets a dead one go though too few remain."""
+
+    osd: int
+    force: bool = False
+
+
+class SetWeight(Call[int]):
+    osd: int
+    weight: int
+
+
+class SetSetting(Call[int]):
+    name: str
+    value: int | bool
+
+
+class BarClient(Call[int]):
+    """No OSD that has reached the returned epoch serves this client again."""
+
+    client: int
+
+
+class AcceptLoss(Call[int]):
+    """Start these PGs afresh. One that has a live member is left alone."""
+
+    pgs: list[int]
+    pg_bits: int
+
+
+class AddMonitor(Call[int]):
+    address: Address
+
+
+class RemoveMonitor(Call[int]):
+    host: str
+
+
+class AdmitHost(Call[int]):
+    """Refused if another key has the name."""
+
+    name: str
+    key: str
+
+
+class ExpelHost(Call[int]):
+    """Refused while the host has an OSD or a monitor."""
+
+    name: str
+
+
+class ListHeard(Call[list[tuple[int, int, float]]]):
+    """From another monitor. Returns each OSD that this one hears itself, its boot, and the seconds since it did."""

@@ -1,0 +1,101 @@
+"""The cluster's state as `status --json` prints it."""
+
+from typing import Literal
+
+import msgspec
+
+from crushstore.placement.cluster_map import Fullness, Settings
+
+Health = Literal["ok", "warning", "error"]
+
+
+class Problem(msgspec.Struct):
+    code: str
+    severity: Literal["note", "warning", "error"]  # A note leaves the health "ok".
+    summary: str
+    why: str
+    action: str
+    progress: float | None = None  # From 0 to 1, for one that is mending itself.
+
+
+class PgCounts(msgspec.Struct):
+    total: int
+    clean: int = 0  # All copies are where they belong.
+    serving: int = 0
+    degraded: int = 0  # Fewer live copies than `copies`.
+    moving: int = 0  # All copies exist, but not all where they belong.
+    peering: int = 0
+    waiting: int = 0  # Some members are alive, but too few to serve.
+    down: int = 0  # No member is alive.
+
+
+class OsdStatus(msgspec.Struct):
+    id: int
+    host: str
+    rack: str
+    drive: str
+    up: bool
+    inside: bool = msgspec.field(name="in")
+    drained: bool
+    weight: float
+    fullness: Fullness
+    pgs: int  # How many it is a member of.
+    wanted_pgs: int
+    used_bytes: int = 0
+    free_bytes: int = 0
+    total_bytes: int = 0
+    counters: dict[str, float] = {}
+    # The monitor leaves these empty. The command fills them in for its own host.
+    pid: int | None = None
+    data_dir: str | None = None
+
+
+class MonitorStatus(msgspec.Struct):
+    host: str
+    endpoint: str
+    up: bool
+
+
+class Survives(msgspec.Struct):
+    """How many of each could be lost right now, whichever they are, with no data lost."""
+
+    osds: int
+    drives: int
+    hosts: int
+    racks: int
+    summary: str
+
+
+class Capacity(msgspec.Struct):
+    """Raw bytes, over all copies. A drive that several OSDs share counts once."""
+
+    used_bytes: int
+    free_bytes: int
+    total_bytes: int
+
+
+# One letter for each PG, in `Status.pg_states`.
+PG_LETTERS = {"clean": "c", "moving": "m", "degraded": "d", "peering": "p", "waiting": "w", "down": "x"}
+
+
+class Status(msgspec.Struct):
+    health: Health
+    cluster: str
+    epoch: int
+    pgs: PgCounts
+    pg_states: str
+    survives: Survives
+    capacity: Capacity
+    problems: list[Problem]
+    osds: list[OsdStatus]
+    monitors: list[MonitorStatus]
+    settings: Settings
+    gauges: dict[str, float]  # Background work that waits, such as garbage.
+
+    @property
+    def clean(self) -> bool:
+        return self.pgs.clean == self.pgs.total
+
+    @property
+    def serving(self) -> bool:
+        return self.pgs.serving == self.pgs.total

@@ -1,0 +1,1 @@
+"""The authority over the cluster map: failure detection, healing and balancing."""

@@ -1,0 +1,46 @@
+"""The monitor daemon: `python -P -m monitors --dir FOLDER`."""
+
+import argparse
+import asyncio
+import logging
+import signal
+import sys
+
+import uvloop
+
+from crushstore import locks
+from crushstore.errors import CrushstoreError
+from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, environment, find
+from monitors.core import Monitor
+from monitors.store import FileStore
+
+
+async def serve(folder: Folder) -> None:
+    config, env = folder.config(), environment(folder)
+    if config.local_monitor is None:
+        raise CrushstoreError(f"host {config.host} has no monitor")
+    folder.make_private_folders()
+    if locks.acquire(folder.run / "monitor.lock") is None:
+        raise CrushstoreError(f"another monitor is running in {folder.path}")
+    monitor = Monitor(env, FileStore(env, folder.monitor), config.local_monitor)
+    await monitor.start()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, monitor.close)
+    await monitor.wait()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m monitors", description="Run a cluster's monitor.")
+    parser.add_argument("--dir", help="the cluster's folder")
+    folder = find(parser.parse_args().dir)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        uvloop.run(serve(folder))
+    except CrushstoreError as error:
+        print(error, file=sys.stderr)
+        return EXIT_DO_NOT_RESTART
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+"""The state of every PG, from the map and the primaries' latest reports. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from crushstore.admin.status import PG_LETTERS, PgCounts, Survives
+from crushstore.placement.layout import Layout
+from crushstore.wire.osd_reports import Beacon, PgReport
+
+
+def current_reports(layout: Layout, beacons: Mapping[int, Beacon]) -> dict[int, PgReport]:
+    """What primaries say of their PGs' current terms. A split starts new terms, so old numbers never match."""
+    terms = layout.map.terms
+    return {
+        report.pg: report
+        for osd, beacon in beacons.items()
+        for report in beacon.pgs
+        if report.pg < len(terms) and terms[report.pg] == report.term and layout.members(report.pg)[0] == osd
+    }
+
+
+@dataclass
+class Census:
+    layout: Layout
+    alive: Collection[int]
+    reports: dict[int, PgReport]
+    states: list[str] = field(default_factory=list)
+    by_state: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    member_of: Counter[int] = field(default_factory=Counter)
+    wanted_for: Counter[int] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        for pg in self.layout.pgs:
+            state = self._state(pg)
+            self.states.append(state)
+            self.by_state[state].append(pg)
+        self.member_of.update(osd for pg in self.layout.pgs for osd in self.layout.members(pg))
+        self.wanted_for.update(osd for pg in self.layout.pgs for osd in self.layout.wanted(pg))
+
+    def live_members(self, pg: int) -> list[int]:
+        return [osd for osd in self.layout.members(pg) if osd in self.alive]
+
+    def _state(self, pg: int) -> str:
+        settings, live, report = self.layout.map.settings, len(self.live_members(pg)), self.reports.get(pg)
+        if not live:
+            return "down"
+        if live < settings.min_copies:
+            return "waiting"
+        if live < len(self.layout.members(pg)) or report is None or report.state not in ("active", "filling"):
+            return "peering"
+        if live < settings.copies:
+            return "degraded"
+        return "moving" if pg in self.layout.map.pinned or report.state != "active" else "clean"
+
+    def counts(self) -> PgCounts:
+        counts = {state: len(self.by_state[state]) for state in PG_LETTERS}
+        return PgCounts(len(self.states), serving=counts["clean"] + counts["moving"] + counts["degraded"], **counts)
+
+    def letters(self) -> str:
+        return "".join([PG_LETTERS[state] for state in self.states])
+
+    def survives(self) -> Survives:
+        osds = self.layout.map.osds
+        homes = [[osds[osd] for osd in live] for live in {frozenset(self.live_members(pg)) for pg in self.layout.pgs}]
+        copies = min(len(home) for home in homes)
+        drives = min(len({(osd.host, osd.drive) for osd in home}) for home in homes)
+        hosts = min(len({osd.host for osd in home}) for home in homes)
+        racks = min(len({osd.rack for osd in home}) for home in homes)
+        if not copies:
+            return Survives(0, 0, 0, 0, "Some data has no live copy.")
+        if copies == 1:
+            summary = "Some data has only one live copy, so it would not survive the loss of an OSD or a drive."
+        elif drives == 1:
+            one_drive = len({(osd.host, osd.drive) for osd in osds.values()}) == 1
+            cause = f"All {len(osds)} OSDs are on one drive" if one_drive else "Some data has every copy on one drive"
+            summary = f"{cause}: the data would survive losing {_any(copies - 1, 'OSD')}, but not that drive."
+        else:
+            losses = [_any(n - 1, noun) for n, noun in ((drives, "drive"), (hosts, "host"), (racks, "rack")) if n > 1]
+            summary = f"The data would survive losing {' or '.join(losses)}{', but not a host' if hosts == 1 else ''}."
+        return Survives(copies - 1, drives - 1, hosts - 1, racks - 1, summary)
+
+
+def _any(count: int, noun: str) -> str:
+    return f"any one {noun}" if count == 1 else f"any {count} {noun}s"

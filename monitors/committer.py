@@ -1,0 +1,104 @@
+"""Turns changes into stored epochs. Several monitors may do so at once: the store's compare-and-swap orders them."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from crushstore.admin.calls import NO_QUORUM
+from crushstore.errors import MethodError, UnavailableError
+from crushstore.placement.cluster_map import ClusterMap
+from crushstore.placement.layout import Layout
+from monitors.store import MapStore
+from monitors.transition import Proposal, advance
+
+RETRY_SECONDS = 0.5
+MAX_WAITING_CHANGES = 10_000
+
+# It may run several times, each on the map that it would then replace.
+Change = Callable[[Layout], Proposal]
+
+
+def unchanged(layout: Layout) -> Proposal:
+    return Proposal(layout.map)
+
+
+class Committer:
+    def __init__(
+        self,
+        store: MapStore,
+        cluster_map: ClusterMap,
+        adopted: Callable[[Layout, Layout], None],
+        spared: Callable[[], Collection[int]],
+    ) -> None:
+        self.layout = Layout(cluster_map)
+        self.store = store
+        self.frozen = ""  # Why the store cannot be reached, if it cannot.
+        self._adopted = adopted
+        self._spared = spared
+        self._waiting: list[tuple[Change, asyncio.Future[int]]] = []
+        self._wake = asyncio.Event()
+
+    def commit(self, change: Change) -> asyncio.Future[int]:
+        """Resolve to a stored epoch that has the change, after `adopted` has been told of it."""
+        if len(self._waiting) >= MAX_WAITING_CHANGES:
+            raise MethodError(NO_QUORUM, "the monitor has too many changes waiting")
+        done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._waiting.append((change, done))
+        self._wake.set()
+        return done
+
+    async def write(self) -> None:
+        """Store all that is waiting with one swap, again and again."""
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            batch, self._waiting = self._waiting, []
+            try:
+                refusals = await self._store([change for change, _ in batch])
+            except UnavailableError as error:
+                self.frozen = str(error)
+                refusals = [MethodError(NO_QUORUM, f"the cluster map cannot change: {error}") for _ in batch]
+            for (_, done), refusal in zip(batch, refusals, strict=True):
+                if done.cancelled():
+                    continue
+                if refusal is None:
+                    done.set_result(self.layout.map.epoch)
+                else:
+                    done.set_exception(refusal)
+
+    async def _store(self, changes: list[Change]) -> list[MethodError | None]:
+        while True:
+            # Even a refusal must be judged on the latest map, which another monitor may have written.
+            await self._refresh()
+            base = layout = self.layout
+            spared = self._spared()
+            refusals: list[MethodError | None] = []
+            for change in changes:
+                try:
+                    layout = advance(layout, change(layout), spared)
+                    refusals.append(None)
+                except MethodError as refusal:
+                    refusals.append(refusal)
+            if layout is base or await self.store.swap(base.map.epoch, layout.map):
+                self._adopt(layout)
+                return refusals
+
+    async def follow(self) -> None:
+        """Take up what other monitors store."""
+        while True:
+            try:
+                await self.store.changed(self.layout.map.epoch)
+                await self._refresh()
+            except UnavailableError as error:
+                self.frozen = str(error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _refresh(self) -> None:
+        stored = await self.store.read()
+        self.frozen = ""
+        if stored.epoch > self.layout.map.epoch:
+            self._adopt(Layout(stored, self.layout))
+
+    def _adopt(self, layout: Layout) -> None:
+        if layout.map.epoch > self.layout.map.epoch:
+            before, self.layout = self.layout, layout
+            self._adopted(before, layout)

@@ -1,0 +1,311 @@
+"""A monitor: serves the map, takes OSDs' and operators' calls, and acts on what the detector concludes."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from crushstore.admin import calls
+from crushstore.admin.status import MonitorStatus, Status
+from crushstore.environment import Environment
+from crushstore.errors import BAD_CALL, MethodError
+from crushstore.placement.cluster_map import Address, ClusterMap, Fullness
+from crushstore.placement.layout import Layout
+from crushstore.wire.call import Call
+from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
+from crushstore.wire.network import Connection, Listener
+from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
+from monitors import changes
+from monitors.census import current_reports
+from monitors.committer import Change, Committer, unchanged
+from monitors.detector import TICK_SECONDS, AwakeClock, Detector
+from monitors.health import build_status
+from monitors.links import Peer, Probe
+from monitors.store import MapStore
+from monitors.transition import Proposal
+
+log = logging.getLogger(__name__)
+
+# The calls that are nothing but a change to the map.
+_CHANGES: dict[type[Call[Any]], Callable[[Layout, Any], Proposal]] = {
+    calls.AddOsd: changes.add_osd,
+    calls.RemoveOsd: changes.remove_osd,
+    calls.SetWeight: changes.set_weight,
+    calls.SetSetting: changes.set_setting,
+    calls.BarClient: changes.bar_client,
+    calls.AddMonitor: changes.add_monitor,
+    calls.RemoveMonitor: changes.remove_monitor,
+    calls.AdmitHost: changes.admit_host,
+    calls.ExpelHost: changes.expel_host,
+}
+
+
+def _refusal(number: int, error: MethodError) -> Message:
+    # Another monitor may still have a quorum.
+    return Elsewhere(number) if error.code == calls.NO_QUORUM else Failure(number, error.code, str(error))
+
+
+class Monitor:
+    def __init__(self, env: Environment, store: MapStore, address: Address) -> None:
+        self._env = env
+        self._store = store
+        self._address = address
+        self._clock = AwakeClock(env.monotonic)
+        self._listener: Listener | None = None
+        self._tasks: dict[asyncio.Task[None], None] = {}
+        # Each open connection, with the epoch that it has if it watches the map.
+        self._connections: dict[Connection, int | None] = {}
+        self._osd_of: dict[Connection, tuple[int, int]] = {}
+        self._beacons: dict[int, Beacon] = {}
+        self._peers: dict[Address, Peer] = {}
+        self._wake = asyncio.Event()
+        self._stuck: tuple[object, list[int]] = None, []
+        self._stopped = asyncio.Event()
+        self._error: BaseException | None = None
+        handlers: dict[type[Call[Any]], Callable[[Any], Any]] = {
+            Boot: self._boot,
+            Beacon: self._beacon,
+            ReportFailure: self._report_failure,
+            ChangeMembers: self._change_members,
+            calls.ListHeard: lambda _: self._detector.list_heard(),
+            calls.GetStatus: lambda _: self.status(),
+            calls.GetEpoch: lambda _: self._commit(unchanged),
+            calls.NextOsdId: self._next_osd_id,
+            calls.DrainOsd: self._drain,
+            calls.AcceptLoss: self._accept_loss,
+            **{kind: partial(self._apply, change) for kind, change in _CHANGES.items()},
+        }
+        self._methods = {kind.__name__: (msgspec.msgpack.Decoder(kind), work) for kind, work in handlers.items()}
+
+    @property
+    def layout(self) -> Layout:
+        return self._committer.layout
+
+    @property
+    def map(self) -> ClusterMap:
+        return self._committer.layout.map
+
+    async def start(self, known: ClusterMap | None = None) -> None:
+        """`known` is a map that was once stored. With it, the monitor serves before its store can be reached."""
+        cluster_map = known or await self._store.read()
+        self._detector = Detector(cluster_map, self._clock)
+        self._committer = Committer(self._store, cluster_map, self._adopted, self._detector.spared)
+        self._listener = await self._env.network.listen(self._address, self)
+        for work in (self._committer.write, self._committer.follow, self._tick, self._keep_house, self._poll_peers):
+            self._spawn(work())
+
+    async def wait(self) -> None:
+        """Return once it is closed. Raise what stopped it, if it stopped by itself."""
+        await self._stopped.wait()
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> None:
+        if self._listener is not None:
+            self._listener.close()
+        for connection in self._connections:
+            connection.close()
+        for peer in self._peers.values():
+            peer.close()
+        for task in list(self._tasks):
+            task.cancel()
+        self._stopped.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks[task] = None
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        del self._tasks[task]
+        if not task.cancelled() and task.exception() is not None:
+            # After a failed fsync or a broken invariant, the map in memory cannot be trusted.
+            self._error = task.exception()
+            self.close()
+
+    def status(self) -> Status:
+        monitors = [
+            MonitorStatus(monitor.host, monitor.endpoint, monitor not in self._peers or self._peers[monitor].up)
+            for monitor in self.map.monitors
+        ]
+        return build_status(self.layout, self._beacons, self._detector, monitors, self._committer.frozen)
+
+    # Connections.
+
+    def received(self, connection: Connection, messages: list[Message]) -> None:
+        if self._stopped.is_set():
+            connection.close()
+            return
+        self._connections.setdefault(connection, None)
+        for message in messages:
+            if isinstance(message, Request):
+                self._request(connection, message)
+            elif isinstance(message, WatchMap):
+                self._connections[connection] = message.epoch
+                self._send_map(connection)
+            elif isinstance(message, Ping):
+                connection.send(Pong())
+
+    def closed(self, connection: Connection) -> None:
+        self._connections.pop(connection, None)
+        osd, boot = self._osd_of.pop(connection, (-1, 0))
+        if self._detector.is_current(osd, boot) and self.map.osds[osd].up:
+            Probe(self._env.network, self.map.osds[osd].address, partial(self._refused, osd, boot))
+
+    def _send_map(self, connection: Connection) -> None:
+        epoch = self._connections[connection]
+        if epoch is not None and epoch < self.map.epoch:
+            self._connections[connection] = self.map.epoch
+            connection.send(NewMap(self.map))
+
+    def _adopted(self, before: Layout, after: Layout) -> None:
+        self._detector.observe(after.map)
+        self._beacons = {osd: beacon for osd, beacon in self._beacons.items() if osd in after.map.osds}
+        for connection in self._connections:
+            self._send_map(connection)
+        log.info("epoch %d: %s", after.map.epoch, changes.describe(before.map, after.map))
+
+    def _request(self, connection: Connection, request: Request) -> None:
+        try:
+            if request.method not in self._methods:
+                raise MethodError(BAD_CALL, f"the monitor has no method {request.method!r}. Is it an older release?")
+            decoder, work = self._methods[request.method]
+            try:
+                call = decoder.decode(request.arguments)
+            except msgspec.DecodeError as error:
+                raise MethodError(BAD_CALL, f"bad arguments for {request.method}: {error}") from error
+            if isinstance(call, Boot | Beacon):
+                self._osd_of[connection] = call.osd, call.boot
+            result = work(call)
+        except MethodError as error:
+            connection.send(_refusal(request.number, error))
+            return
+        if isinstance(result, Awaitable):
+            self._spawn(self._answer_later(connection, request.number, result))
+        else:
+            connection.send(Reply(request.number, msgspec.Raw(msgspec.msgpack.encode(result))))
+
+    async def _answer_later(self, connection: Connection, number: int, result: Awaitable[object]) -> None:
+        try:
+            connection.send(Reply(number, msgspec.Raw(msgspec.msgpack.encode(await result))))
+        except MethodError as error:
+            connection.send(_refusal(number, error))
+
+    # Calls.
+
+    def _commit(self, change: Change) -> Awaitable[int]:
+        return self._committer.commit(change)
+
+    def _apply(self, change: Callable[[Layout, Any], Proposal], call: Call[Any]) -> Awaitable[int]:
+        return self._commit(lambda layout: change(layout, call))
+
+    def _boot(self, call: Boot) -> Awaitable[int]:
+        def boot(layout: Layout) -> Proposal:
+            proposal = changes.boot(layout, call)
+            delay = self._detector.damping_seconds(layout.map.osds[call.osd], call.boot)
+            if delay and not changes.is_needed(layout, call.osd):
+                raise MethodError(calls.DAMPED, f"osd.{call.osd} keeps failing, so it stays down for {delay:.1f} s")
+            return proposal
+
+        return self._commit(boot)
+
+    def _beacon(self, call: Beacon) -> None:
+        if self._detector.is_current(call.osd, call.boot):
+            self._detector.heard(call.osd, call.boot)
+            self._beacons[call.osd] = call
+
+    def _report_failure(self, call: ReportFailure) -> None:
+        self._detector.report(call)
+        if call.refused:
+            self._wake.set()
+
+    def _refused(self, osd: int, boot: int) -> None:
+        self._detector.refused(osd, boot)
+        self._wake.set()
+
+    async def _change_members(self, call: ChangeMembers) -> None:
+        await self._apply(changes.change_members, call)
+
+    async def _next_osd_id(self, call: calls.NextOsdId) -> int:
+        await self._commit(unchanged)
+        return self.map.next_osd
+
+    def _drain(self, call: calls.DrainOsd) -> Awaitable[int]:
+        return self._commit(lambda layout: changes.drain_osd(layout, call, self._beacons))
+
+    async def _accept_loss(self, call: calls.AcceptLoss) -> int:
+        await self._apply(changes.give_up_members, call)
+        return await self._apply(changes.accept_loss, call)
+
+    # Background work.
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self._clock.tick()
+            self._detector.tick()
+            if self._committer.frozen:
+                # What was concluded while cut off must not be acted on when the store comes back.
+                self._detector.extend_grace()
+            self._wake.set()
+
+    async def _poll_peers(self) -> None:
+        while True:
+            others = [monitor for monitor in self.map.monitors if monitor.host != self._address.host]
+            for gone in [address for address in self._peers if address not in others]:
+                self._peers.pop(gone).close()
+            for address in others:
+                if address not in self._peers:
+                    self._peers[address] = Peer(self._env.network, address, self._detector, self._clock)
+                self._peers[address].poll()
+            await asyncio.sleep(BEACON_SECONDS)
+
+    async def _keep_house(self) -> None:
+        # Each verdict is reached afresh when its turn comes, since the map may have moved on by then.
+        duties: list[tuple[Callable[[], object], Change]] = [
+            (self._detector.failed, lambda layout: changes.mark_down(layout, self._detector.failed())),
+            (self._detector.overdue, lambda layout: changes.mark_out(layout, self._detector.overdue())),
+            (self._new_fullness, lambda layout: changes.set_fullness(layout, self._new_fullness())),
+            (self._to_review, lambda layout: Proposal(layout.map, review=self._to_review(layout))),
+            (self._moved, self._readdress),
+        ]
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            for is_due, change in duties:
+                if is_due():
+                    with contextlib.suppress(MethodError):
+                        await self._commit(change)
+
+    def _moved(self) -> bool:
+        return any(monitor.host == self._address.host and monitor != self._address for monitor in self.map.monitors)
+
+    def _readdress(self, layout: Layout) -> Proposal:
+        return changes.add_monitor(layout, calls.AddMonitor(self._address)) if self._moved() else unchanged(layout)
+
+    def _new_fullness(self) -> dict[int, Fullness]:
+        """A monitor that has stopped hearing an OSD must not undo what the others copy."""
+        heard = {osd for osd, _, age_seconds in self._detector.list_heard() if age_seconds < 2 * BEACON_SECONDS}
+        osds = self.map.osds
+        return {o: b.fullness for o, b in self._beacons.items() if o in heard and b.fullness != osds[o].fullness}
+
+    def _to_review(self, layout: Layout | None = None) -> set[int]:
+        """PGs that wait for a down member whose grace is over, and healthy ones that are only out of order."""
+        layout = layout or self.layout
+        key = layout, self._detector.spared()
+        if self._stuck[0] != key:
+            self._stuck = key, changes.stuck_pgs(*key)
+        if not self._stuck[1]:
+            return set()
+        # A primary that distrusts its copy goes last, and stays there until the new one has made the copies equal.
+        reports = current_reports(layout, self._beacons)
+        osds = layout.map.osds
+        return {
+            pg
+            for pg in self._stuck[1]
+            if not all(osds[osd].up for osd in layout.members(pg)) or (pg in reports and reports[pg].state == "active")
+        }
