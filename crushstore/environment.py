@@ -4,10 +4,10 @@ Sleeping, timeouts and tasks come straight from asyncio: the simulator gives eac
 """
 
 import asyncio
-import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from random import Random, SystemRandom
 from typing import Any
 
 from crushstore.wire.network import Network
@@ -24,5 +24,5 @@ class Environment:
     monotonic: Callable[[], float] = time.monotonic
     # Only for times that are shown to users or set by them. It never orders events.
     time_ns: Callable[[], int] = time.time_ns
-    random: random.Random = field(default_factory=random.SystemRandom)
+    random: Random = field(default_factory=SystemRandom)
     offload: Callable[[Callable[[], Any]], Awaitable[Any]] = _in_thread

@@ -14,7 +14,7 @@ from crushstore.errors import TOO_LARGE, MethodError, UnavailableError
 from crushstore.placement.cluster_map import Address, ClusterMap
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.placement.layout import Layout
-from crushstore.wire.call import MAX_CALL_BYTES, Call, Result
+from crushstore.wire.call import MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call, Result
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, WatchMap
 
 DEADLINE_SECONDS = 30.0
@@ -105,6 +105,8 @@ class Client:
         )
         if call.effect != "read":
             self._writes[first] = None
+            if name and seconds > MAX_WRITE_SECONDS:
+                pending.deadline -= seconds - MAX_WRITE_SECONDS
         self._send(pending, first)
         return pending.future
 

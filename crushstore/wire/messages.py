@@ -122,7 +122,6 @@ class Suspect(_Message, tag=17):
     address: bytes
 
 
-Message = (
-    (Request | Reply | Failure | Elsewhere | WatchMap | NewMap | Ping | Pong)
-    | (Append | Synced | Gap | Question | Answer | AskLease | Lease | Room | Suspect)
+Message = (Request | Reply | Failure | Elsewhere | WatchMap | NewMap | Ping | Pong) | (
+    Append | Synced | Gap | Question | Answer | AskLease | Lease | Room | Suspect
 )

@@ -30,6 +30,7 @@ class Boot(Call[int]):
     boot: int
     address: Address
     drive: str
+    epoch: int = 0  # Of the map on its disk.
 
 
 class Beacon(Call[None]):
@@ -77,6 +78,8 @@ class ScrubResult(msgspec.Struct):
 
 class ScrubPg(Call[ScrubResult]):
     """Check every copy of the PG that holds the named object."""
+
+    discard_lost: bool = False  # Delete the records that are damaged on every copy.
 
 
 class ListObjects(Call[list[str]]):

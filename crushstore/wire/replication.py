@@ -29,6 +29,7 @@ class LogEntry(_Part):
 class Session(_Part):
     floor: int
     outcomes: dict[int, Outcome]
+    idle_minutes: int = 0
 
 
 class History(_Part):
@@ -55,6 +56,7 @@ class Probed(_Part, tag=1):
     common: Position | None  # The last entry that both logs have. None if there is none, or the copy is unfinished.
     addresses: list[bytes]  # What the copy's log names after that.
     settled: Position
+    last: Position
 
 
 class Align(_Part, tag=2):

@@ -12,9 +12,7 @@ import msgspec
 from crushstore.client import Client
 from crushstore.placement.cluster_map import Settings
 from crushstore.wire.call import Call
-
-# An object that has a record with this key gets its chore run. No scan returns it.
-CHORE_KEY = b"\xff"
+from osd.store.address import CHORE_KEY as CHORE_KEY
 
 
 class StoredObject(Protocol):

@@ -1,0 +1,128 @@
+"""Finding damage, and mending it from good copies."""
+
+import logging
+
+from crushstore.wire.osd_reports import ScrubResult
+from crushstore.wire.replication import Compare, Differs, Fetch
+from osd.replication.jobs import Job, LinkLostError, ask, give_way
+from osd.replication.leader import Leader
+from osd.replication.listing import DAMAGED_CHECKSUM, digest, good_value, list_range
+from osd.store.address import name_and_key
+
+_RETRY_SECONDS = 0.1
+_MOST_LOST_NAMED = 100
+
+log = logging.getLogger(__name__)
+
+
+def repair(leader: Leader, address: bytes) -> Job[None]:
+    """Mend the primary's own record, or note it in `leader.lost`. The checksum names the value, so any copy will do."""
+    context = leader.context
+    if (row := context.records.row(address)) is None:
+        return
+    checksum = row[2]
+    context.counters["damaged_records"] += 1
+    value = yield from _fetch(
+        leader, [osd for osd in leader.members[1:] if context.map.osds[osd].up], address, checksum
+    )
+    if (row := context.records.row(address)) is None or row[2] != checksum:
+        return
+    if value is not None:
+        context.records.write(address, value)
+        context.counters["repaired_records"] += 1
+        log.warning("repaired %r from another copy", name_and_key(address))
+        return
+    if leader.serving:  # The checksum itself may be what is damaged: then the other members agree on another one.
+        yield from check(leader, address, address + b"\0", ScrubResult())
+    if (row := context.records.row(address)) and row[2] == checksum and good_value(context, address, checksum) is None:
+        _note_lost(leader, address, checksum)
+
+
+def _note_lost(leader: Leader, address: bytes, checksum: int) -> None:
+    log.error("no member has a good copy of %r", name_and_key(address))
+    leader.lost[address] = checksum
+    leader.context.news = True
+
+
+def _fetch(leader: Leader, osds: list[int], address: bytes, checksum: int) -> Job[memoryview | None]:
+    for osd in osds:
+        while True:
+            try:
+                value: memoryview | None = (yield from ask(leader.links[osd], Fetch(address, checksum))).value
+                break
+            except LinkLostError:
+                yield _RETRY_SECONDS
+        if value is not None:
+            return value
+    return None
+
+
+def scrub(leader: Leader, result: ScrubResult, discard_lost: bool = False) -> Job[None]:
+    context = leader.context
+    context.records.database.forget_cache()
+    start = leader.start
+    while start < leader.end:
+        began = context.monotonic()
+        start = yield from check(leader, start, leader.end, result, discard_lost)
+        yield from give_way(context, began)
+    leader.copy.scrubbed_ns = context.time_ns()
+    context.copies.save(leader.pg, leader.copy)
+    context.counters.update(
+        scrubbed_records=result.records, damaged_records=result.damaged, repaired_records=result.repaired
+    )
+
+
+def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard_lost: bool = False) -> Job[bytes]:
+    """Read one page on every member, at one position in the log, and mend what differs. Return where to go on."""
+    context = leader.context
+    index, listings, end = yield from _list_everywhere(leader, start, end)
+    for address in sorted({at for listing in listings.values() for at in listing if at < end}):
+        votes = {osd: listing.get(address) for osd, listing in listings.items()}
+        good = [vote for vote in votes.values() if vote != DAMAGED_CHECKSUM]
+        # The primary has no more say than a replica, or its damage would spread. In a tie, data beats no data.
+        winner = max(good, key=lambda vote: (good.count(vote), vote is not None), default=None)
+        wrong = len(votes) - good.count(winner)
+        value = None
+        if wrong and winner is not None and (value := good_value(context, address, winner)) is None:
+            value = yield from _fetch(
+                leader, [osd for osd in leader.members[1:] if votes[osd] == winner], address, winner
+            )
+        if wrong and (written := leader.copy.addresses_after(index)) is None:
+            return address
+        result.records += 1
+        result.damaged += wrong
+        if not wrong:
+            leader.lost.pop(address, None)
+        elif address in (written or ()):
+            result.repaired += wrong
+        elif value is not None or (good and winner is None):
+            log.warning("repairing %d copies of %r", wrong, name_and_key(address))
+            leader.write({address: value}, None)
+            leader.lost.pop(address, None)
+            result.repaired += wrong
+        elif row := context.records.row(address):
+            if len(result.lost) < _MOST_LOST_NAMED:
+                result.lost.append(name_and_key(address))
+            if discard_lost and not good:
+                leader.write({address: None}, None)
+            else:
+                _note_lost(leader, address, row[2])
+    return end
+
+
+def _list_everywhere(leader: Leader, start: bytes, end: bytes) -> Job[tuple[int, dict[int, dict[bytes, int]], bytes]]:
+    links = [leader.links[osd] for osd in leader.members[1:]]
+    while True:
+        if all(link.whole for link in links):
+            index = leader.copy.index
+            ours, stop = list_range(leader.context, start, end, verify=True)
+            try:
+                answers = yield [(link, Compare(start, stop, digest(ours), verify=True)) for link in links]
+                break
+            except LinkLostError:
+                pass
+        yield _RETRY_SECONDS
+    listings = {leader.context.osd: ours}
+    for link, answer in zip(links, answers, strict=True):
+        listings[link.osd] = answer.checksums if isinstance(answer, Differs) else ours
+    return index, listings, min([stop, *(answer.end for answer in answers if isinstance(answer, Differs))])

@@ -1,0 +1,20 @@
+"""The protocol's sizes and times. The simulator makes them tiny, so that rare paths become likely."""
+
+from dataclasses import dataclass
+
+from crushstore.wire.call import MAX_DATABASE_VALUE_BYTES, MAX_DENSE_VALUE_BYTES
+
+
+@dataclass(frozen=True)
+class Tuning:
+    dense_bytes: int = MAX_DENSE_VALUE_BYTES
+    file_bytes: int = MAX_DATABASE_VALUE_BYTES
+    log_records: int = 384  # A PG's log names at least this many, and at most twice that besides the unsettled ones.
+    journal_entries: int = 40_000
+    held_bytes: int = 32 << 20  # Writes and replies that wait for other members.
+    queued_bytes: int = 48 << 20  # Requests that wait to run.
+    page_records: int = 1000
+    patch_bytes: int = 4 << 20
+    fills: int = 3  # Newcomers that one OSD feeds at a time.
+    # While clients are busy, background work rests this many times as long as each of its steps took.
+    rest_factor: float = 2.0

@@ -1,0 +1,1 @@
+"""Records on one OSD's disk."""

@@ -1,0 +1,132 @@
+"""What the store needs of a disk, and the real one."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import apsw
+
+from crushstore.folder import sync_folder
+
+DATABASE_NAME = "records.db"
+FILES_NAME = "values"
+_FOLDER_BITS = 12
+_BALLAST_BYTES = 16 << 20
+
+
+class Space(NamedTuple):
+    free_bytes: int
+    total_bytes: int
+
+
+class Disk(Protocol):
+    """Large values are numbered files. Methods that sync are called from other threads."""
+
+    def open_database(self) -> apsw.Connection: ...
+
+    def sync_database(self) -> None:
+        """Make every commit so far survive a power cut."""
+
+    def write_file(self, number: int, parts: Sequence[bytes | memoryview]) -> None:
+        """Write and sync a file. Its name is not durable until `sync_names`."""
+
+    def remove_file(self, number: int) -> None: ...
+
+    def sync_names(self, numbers: Sequence[int]) -> None: ...
+
+    def read_file(self, number: int, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Read each (offset, length). What is missing or unreadable comes back short."""
+
+    def set_aside(self, number: int) -> None:
+        """Keep a damaged file where a person can find it."""
+
+    def files_from(self, first: int) -> list[int]: ...
+
+    def space(self) -> Space: ...
+
+
+class FolderDisk:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._files = path / FILES_NAME
+        self._log = -1
+
+    def open_database(self) -> apsw.Connection:
+        self._keep_ballast()
+        database = apsw.Connection(str(self._path / DATABASE_NAME), flags=apsw.SQLITE_OPEN_READWRITE)
+        # NORMAL is FULL without the sync of the log after each commit. `sync_database` makes that one, on another
+        # thread, so that the OSD goes on serving while the disk works.
+        database.execute(
+            "PRAGMA locking_mode=EXCLUSIVE; PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL;"
+            "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=12000000; SELECT count(*) FROM sqlite_schema"
+        ).fetchall()
+        self._log = os.open(self._path / f"{DATABASE_NAME}-wal", os.O_RDWR)
+        sync_folder(self._path)
+        return database
+
+    def _keep_ballast(self) -> None:
+        """Something else may fill the disk to the last byte. Deleting then needs room, so some is held back."""
+        ballast, free = self._path / "ballast", self.space().free_bytes
+        if free < _BALLAST_BYTES:
+            ballast.unlink(missing_ok=True)
+        elif free > 8 * _BALLAST_BYTES and not ballast.exists():
+            with ballast.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+
+    def close(self) -> None:
+        os.close(self._log)
+
+    def sync_database(self) -> None:
+        os.fdatasync(self._log)
+
+    def _file(self, number: int) -> str:
+        return f"{self._files}/{number >> _FOLDER_BITS:x}/{number:x}"
+
+    def write_file(self, number: int, parts: Sequence[bytes | memoryview]) -> None:
+        path = self._file(number)
+        if not os.path.isdir(folder := os.path.dirname(path)):
+            os.mkdir(folder)
+            sync_folder(self._files)
+        with open(path, "wb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fdatasync(file.fileno())
+
+    def remove_file(self, number: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._file(number))
+
+    def sync_names(self, numbers: Sequence[int]) -> None:
+        for folder in {os.path.dirname(self._file(number)) for number in numbers}:
+            if os.path.isdir(folder):
+                sync_folder(Path(folder))
+
+    def read_file(self, number: int, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        try:
+            descriptor = os.open(self._file(number), os.O_RDONLY)
+            try:
+                return [os.pread(descriptor, length, offset) for offset, length in spans]
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EIO, errno.EBADMSG, errno.EUCLEAN):
+                raise
+            return [b""] * len(spans)
+
+    def set_aside(self, number: int) -> None:
+        (self._path / "damaged").mkdir(exist_ok=True)
+        with contextlib.suppress(OSError):  # It is missing, unreadable or set aside already.
+            os.link(self._file(number), self._path / "damaged" / f"{number:x}")
+
+    def files_from(self, first: int) -> list[int]:
+        # Numbers are handed out in order, so only the last folders can hold files that no commit names.
+        sync_folder(self._files)
+        folders = [folder for folder in self._files.iterdir() if int(folder.name, 16) >= first >> _FOLDER_BITS]
+        return [number for folder in folders for file in folder.iterdir() if (number := int(file.name, 16)) >= first]
+
+    def space(self) -> Space:
+        found = os.statvfs(self._path)
+        return Space(found.f_bavail * found.f_frsize, found.f_blocks * found.f_frsize)
