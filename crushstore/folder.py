@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 FOLDER_FORMAT = 1
 CONFIG_NAME = "crushstore.json"
 DEFAULT_PORT = 9000
+EVERY_ADDRESS = ("0.0.0.0", "::")
 REGION = "us-east-1"
 # A daemon that exits with this is not restarted, and its last line on stderr says why. It is EX_CONFIG.
 EXIT_DO_NOT_RESTART = 78
@@ -50,7 +51,8 @@ class Config(msgspec.Struct, frozen=True):
     gateway: bool = True
     port: int = DEFAULT_PORT
     listen: str = "127.0.0.1"
-    # Paths of the gateway's and the dashboard's PEM files. Empty means plain HTTP.
+    # Paths of the gateway's and the dashboard's PEM files, relative to the folder when they are the host's own.
+    # Empty means plain HTTP.
     certificate: str = ""
     private_key: str = ""
     # Where other hosts reach this one. Empty while the cluster is one machine.
@@ -65,6 +67,14 @@ class Config(msgspec.Struct, frozen=True):
         return next((monitor for monitor in self.monitors if monitor.host == self.host), None)
 
     @property
+    def serves_own_certificate(self) -> bool:
+        return bool(self.certificate) and not os.path.isabs(self.certificate)
+
+    @property
+    def uses_own_certificate(self) -> bool:
+        return bool(self.address) or self.serves_own_certificate
+
+    @property
     def s3_url(self) -> str:
         return self._url(self.port)
 
@@ -77,7 +87,7 @@ class Config(msgspec.Struct, frozen=True):
         return self._url(self.port + 2)
 
     def _url(self, port: int) -> str:
-        name = (self.address or "127.0.0.1") if self.listen in ("0.0.0.0", "::") else self.listen
+        name = (self.address or "127.0.0.1") if self.listen in EVERY_ADDRESS else self.listen
         return f"{'https' if self.certificate else 'http'}://{f'[{name}]' if ':' in name else name}:{port}"
 
 
@@ -124,6 +134,10 @@ class Folder:
 
     def not_running(self) -> NotRunningError:
         return NotRunningError(f"the cluster in {self.path} is not running.\nTo start it, run: {self.up_command}")
+
+    def client_authority(self) -> Path | None:
+        """The file that HTTPS clients must trust, when the certificate is the cluster's own."""
+        return self.tls / "ca.pem" if self.config().serves_own_certificate else None
 
     def data_path(self, osd: LocalOsd) -> Path:
         return self.path / osd.path

@@ -41,6 +41,11 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("scrub", "crushstore.cli.scrub:scrub", "Check every copy, and repair from good ones."),
         ("recover", "monitors.commands:recover", "Bring a cluster back from its OSDs' disks."),
         ("monitor", "monitors.commands:monitor", "List and remove monitors, and move the map to etcd."),
+        ("restart", "deploy.rolling:restart", "Restart this host's daemons, one at a time."),
+        ("systemd", "deploy.systemd:systemd", "Write units that start this host at boot."),
+        ("token", "deploy.joining:token", "Print a token with which one host can join."),
+        ("join", "deploy.joining:join", "Make this machine a host of a cluster."),
+        ("host", "deploy.joining:host", "List the hosts, and lock one out."),
         ("dashboard", "crushstore.cli.dashboard:dashboard", "Print a link that signs you in to the dashboard."),
     ],
 }

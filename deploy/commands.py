@@ -1,0 +1,56 @@
+"""up and down."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from crushstore.cli.options import Directory
+from crushstore.folder import Config, find
+from deploy import create, exposure, shutdown
+from deploy.exposure import Exposure
+
+Data = Annotated[
+    list[Path] | None,
+    Parameter(help="A new or empty folder for one OSD, best on a drive of its own. Repeat it.", consume_multiple=True),
+]
+Detach = Annotated[bool, Parameter(name=["--detach", "-d"], help="Return once it serves, and go on in the background.")]
+
+
+def up(
+    *,
+    osds: Annotated[int | None, Parameter(help="How many OSDs a new cluster keeps in its own folder: 3.")] = None,
+    data: Data = None,
+    detach: Detach = False,
+    wanted: Exposure | None = None,
+    directory: Directory = None,
+) -> int:
+    """Create the cluster, or start it again. Ports and addresses stay as they were last given.
+
+    Example: `crushstore up --data /mnt/a/osd --data /mnt/b/osd --data /mnt/c/osd --detach`
+    """
+    from deploy import host
+
+    folder, paths = find(directory), [path.expanduser().absolute() for path in data or ()]
+
+    def plan() -> Config:
+        create.check_is_ours(folder, paths)
+        config = (create.existing_config if folder.has_cluster() else create.new_config)(folder, osds, paths)
+        return exposure.apply(config, wanted or Exposure())
+
+    return host.run(host.Start(folder, plan, detach))
+
+
+async def down(
+    *,
+    force: Annotated[bool, Parameter(help="Kill a mount or image server that does not end.")] = False,
+    directory: Directory = None,
+) -> None:
+    """Flush and end this machine's mounts and image servers, then stop every daemon. The data stays.
+
+    Example: `crushstore down`
+    """
+    folder = find(directory)
+    if not folder.supervisor_pid():
+        folder.config()
+    print("stopped" if await shutdown.stop_host(folder, force=force) else "the cluster was not running")

@@ -1,0 +1,165 @@
+"""The life of the supervisor's process: take the folder, start the daemons, say so, and stop them on a signal."""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from crushstore import locks
+from crushstore import supervisor as orders
+from crushstore.admin.status import Status
+from crushstore.cli.output import note
+from crushstore.cli.users import save_curl_key
+from crushstore.errors import CrushstoreError
+from crushstore.folder import Config, Folder, new_client
+from crushstore.namespace.api import Namespace
+from crushstore.placement.cluster_map import Address
+from deploy import banner, create, detach, ports, readiness, shutdown
+from deploy.logs import rotating_handler
+from deploy.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: Folder
+    # Reads or makes the config, and changes nothing.
+    plan: Callable[[], Config]
+    detached: bool
+    # Runs once the folder and the ports are ours.
+    store: Callable[[Folder, Config], object] = create.store
+    new_osds: Sequence[Path] = ()
+
+
+def _already_running(folder: Folder) -> CrushstoreError:
+    return CrushstoreError(
+        f"the cluster in {folder.path} is already running, as pid {folder.supervisor_pid()}.\n"
+        "To see it, run: crushstore status. To stop it, run: crushstore down"
+    )
+
+
+def run(start: Start) -> int:
+    folder = start.folder
+    if folder.path.is_dir() and folder.supervisor_pid():
+        raise _already_running(folder)
+    # A refusal of the options must leave no folder behind.
+    start.plan()
+    release_parent = detach.fork(lambda: folder.logs / "supervisor.log") if start.detached else None
+    folder.make_private_folders()
+    if locks.acquire(folder.supervisor_lock) is None:
+        raise _already_running(folder)
+    logging.basicConfig(level=logging.INFO, handlers=[rotating_handler(folder.logs / "supervisor.log")])
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    uvloop.run(shutdown.daemons_gone(folder))
+    daemons_lock = locks.acquire(folder.run / shutdown.DAEMONS_LOCK)
+    if daemons_lock is None:
+        raise CrushstoreError(f"a daemon from the last run of {folder.path} has not died. Is one of its disks hanging?")
+    config = start.plan()
+    listening = ports.open_ports(config)
+    ports.check_daemon_ports(config)
+    start.store(folder, config)
+    uvloop.run(_Host(start, listening, daemons_lock, release_parent).serve())
+    return 0
+
+
+class _Host:
+    def __init__(
+        self, start: Start, listening: ports.Ports | None, daemons_lock: int, release: Callable[[int], None] | None
+    ) -> None:
+        self._start = start
+        self._folder = start.folder
+        self._listening = listening
+        self._daemons_lock = daemons_lock
+        self._release_parent = release
+
+    async def serve(self) -> None:
+        await self._prepare_certificate()
+        client = new_client(self._folder)
+        supervisor = Supervisor(self._folder, client, self._listening, self._daemons_lock)
+        address = Address(client.environment.host, orders.SOCKET)
+        listener = await client.environment.network.listen(address, supervisor)
+        working = asyncio.create_task(self._work(supervisor))
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+        try:
+            with suppress(asyncio.CancelledError):
+                await working
+        finally:
+            log.info("stopping")
+            await shutdown.end_attachments(self._folder, shutdown.FLUSH_SECONDS)
+            listener.close()
+            await supervisor.stop()
+            client.close()
+            log.info("stopped")
+
+    async def _prepare_certificate(self) -> None:
+        config = self._folder.config()
+        if not config.uses_own_certificate:
+            return
+        from deploy.membership import ensure_certificate
+
+        try:
+            await ensure_certificate(self._folder, config)
+        except CrushstoreError as error:
+            note(f"warning: {error}")
+
+    async def _work(self, supervisor: Supervisor) -> None:
+        await supervisor.obey(orders.Reload())
+        async with asyncio.TaskGroup() as tasks:
+            in_touch = asyncio.Event()
+            tasks.create_task(self._keep_in_touch(supervisor, in_touch))
+            if self._start.new_osds:
+                await readiness.until_in_touch(supervisor, in_touch)
+            for path in self._start.new_osds:
+                await supervisor.obey(orders.AddOsd(str(path), None))
+            serving = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
+            _tell_systemd()
+            if self._release_parent:
+                self._release_parent(0 if serving else 1)
+            await asyncio.Event().wait()
+
+    async def _keep_in_touch(self, supervisor: Supervisor, in_touch: asyncio.Event) -> None:
+        await supervisor.client.start(patient=True)
+        if self._folder.config().uses_own_certificate:
+            from deploy.membership import Membership
+
+            await Membership(supervisor).run(in_touch)
+        in_touch.set()
+
+    async def _announce(self, supervisor: Supervisor, status: Status | None) -> bool:
+        for daemon in readiness.broken(supervisor):
+            note(f"warning: {readiness.explain(supervisor, daemon)}")
+        if status is None or not status.serving:
+            # It stays up: mending it takes commands that need it running, or hosts that are still to come.
+            why = f"{status.pgs.total - status.pgs.serving} of its PGs do not serve" if status else "no monitor answers"
+            note(f"error: this host is up, but {why}.\nFor the cause and what to do, run: crushstore status")
+            return False
+        lines = banner.summary(self._folder, status)
+        if self._listening:
+            try:
+                key_file = save_curl_key(self._folder, await Namespace(supervisor.client).users.admin())
+                lines += ["", *banner.curl_lines(self._folder, key_file)]
+            except (CrushstoreError, OSError) as error:
+                note(f"warning: the admin's key is not at hand: {error}")
+        with suppress(BrokenPipeError):
+            print(*lines, "", "ready", sep="\n", flush=True)
+        if not self._release_parent and sys.stderr.isatty():
+            note("Ctrl-C stops the cluster, and the data stays. With --detach it runs in the background.")
+        return True
+
+
+def _tell_systemd() -> None:
+    if path := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
+            notify.sendto(b"READY=1", f"\0{path[1:]}" if path.startswith("@") else path)

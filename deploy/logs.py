@@ -1,0 +1,20 @@
+"""One rotating log for each daemon."""
+
+import logging
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+LOG_BYTES = 8 << 20
+OLD_LOGS = 3
+
+
+def rotating_handler(path: Path) -> logging.Handler:
+    handler = RotatingFileHandler(path, maxBytes=LOG_BYTES, backupCount=OLD_LOGS, encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    return handler
+
+
+def daemon_log(logs: Path, name: str) -> logging.Logger:
+    log = logging.Logger(name)
+    log.addHandler(rotating_handler(logs / f"{name}.log"))
+    return log

@@ -1,0 +1,40 @@
+"""Which daemons a host runs, and the command line of each."""
+
+import os
+import sys
+
+from crushstore.folder import Config, Folder
+from deploy.child import Program
+from deploy.ports import Ports
+
+CORES_FOR_EACH_GATEWAY = 3
+MOST_GATEWAYS = 16
+
+# Front ends go first so that they can finish their requests, and the monitor before the OSDs so that it does not
+# record their leaving as failures.
+STOP_ORDER = ("manager", "gateway", "monitor", "osd")
+
+
+def _python(folder: Folder, module: str, *arguments: object) -> tuple[str, ...]:
+    return sys.executable, "-P", "-m", module, "--dir", str(folder.path), *map(str, arguments)
+
+
+def gateway_count() -> int:
+    return max(1, min(MOST_GATEWAYS, len(os.sched_getaffinity(0)) // CORES_FOR_EACH_GATEWAY))
+
+
+def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, Program]:
+    wanted = {}
+    if config.local_monitor:
+        wanted["monitor"] = Program(_python(folder, "monitors"))
+    for osd in config.osds:
+        if not osd.stopped:
+            wanted[f"osd.{osd.id}"] = Program(_python(folder, "osd", "--id", osd.id, "--data", folder.data_path(osd)))
+    if ports:
+        files = "--cert", folder.path / config.certificate, "--key", folder.path / config.private_key
+        tls = files if config.certificate else ()
+        s3, webhdfs = ports.s3.fileno(), ports.webhdfs.fileno()
+        for worker in range(gateway_count()):
+            command = _python(folder, "gateway", "--s3-fd", s3, "--webhdfs-fd", webhdfs, "--worker", worker, *tls)
+            wanted[f"gateway.{worker}"] = Program(command, (s3, webhdfs), signals_ready=True)
+    return wanted
