@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from crushstore.errors import CrushstoreError
 from crushstore.folder import CONFIG_NAME, Config, Folder, sync_folder, write_durably
-from crushstore.placement.cluster_map import Address
+from crushstore.placement.cluster_map import Address, Settings
 from deploy import disks
 from osd import folder as osd_folder
 
@@ -95,8 +95,7 @@ def store(folder: Folder, config: Config) -> None:
 
 
 def _create(folder: Folder, config: Config) -> None:
-    from monitors.changes import first_map
-    from monitors.store import create_map_file
+    from monitors.create import create_cluster
 
     osds = [disks.format_osd(folder, config, osd) for osd in config.osds]
-    create_map_file(folder.monitor, first_map(config.cluster, osds, config.monitors))
+    create_cluster(folder, osds, min(Settings().copies, len(osds)))

@@ -41,7 +41,7 @@ def check_new_paths(folder: Folder, paths: Sequence[Path], existing: Sequence[Lo
         taken.append(real)
         if path.exists() and not path.is_dir():
             raise CrushstoreError(f"--data {path} is not a folder.\nFor a drive, mount it and give its mount point.")
-        if path.exists() and any(entry.name != LOST_AND_FOUND for entry in path.iterdir()):
+        if not osd_folder.is_empty(path):
             if found := osd_folder.identity(path):
                 raise CrushstoreError(
                     f"--data {path} already holds osd.{found.osd} of cluster {found.cluster}.\n"

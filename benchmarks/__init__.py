@@ -1,0 +1,1 @@
+"""crushstore beside its peers, on the same machine and the same work."""
