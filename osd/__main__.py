@@ -12,6 +12,7 @@ import apsw
 import uvloop
 
 from crushstore import locks
+from crushstore.allocator import reuse_large_buffers
 from crushstore.errors import CrushstoreError
 from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, find, new_client
 from osd import folder as osd_folder
@@ -44,6 +45,7 @@ async def serve(folder: Folder, osd_id: int, path: Path) -> None:
     daemon = Daemon(
         new_client(folder), FolderDisk(path), identity, config.osd_address(local), osd_folder.drive_of(path)
     )
+    reuse_large_buffers()
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     running = asyncio.create_task(daemon.run())

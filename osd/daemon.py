@@ -22,6 +22,7 @@ from osd.store import space
 from osd.store.disk import Disk
 from osd.store.records import Records
 
+_SYNCS_AVERAGED = 64
 _THROTTLE_SECONDS = 0.002
 
 
@@ -58,6 +59,7 @@ class Daemon:
         self._sweeping: asyncio.Task[None] | None = None
         self._primaries: dict[Connection, None] = {}
         self._used_bytes = 0
+        self._sync_seconds = tuning.quick_sync_seconds
         self._measure()
 
     async def run(self) -> None:
@@ -164,6 +166,7 @@ class Daemon:
             if not self.core.dirty:
                 self._dirty = self._loop.create_future()
                 await self._dirty
+            await asyncio.sleep(0)  # Lets the entries leave first, so that the replicas sync while we do.
             # This ends, since primaries stop sending when too much is unacknowledged.
             while count := len(files.unwritten):
                 await offload(files.plan_writes())
@@ -176,11 +179,18 @@ class Daemon:
             actions = self.core.commit()
             if checkpoint:
                 await self._checkpoint()
+            elif self._sync_seconds < self._context.tuning.quick_sync_seconds:
+                self._sync()
             else:
-                await offload(self._disk.sync_database)
+                await offload(self._sync)
             self._enter(self._durable, actions)
             if trash:
                 self._sweeping = asyncio.create_task(self._sweep(trash))
+
+    def _sync(self) -> None:
+        began = self._environment.monotonic()
+        self._disk.sync_database()
+        self._sync_seconds += (self._environment.monotonic() - began - self._sync_seconds) / _SYNCS_AVERAGED
 
     async def _checkpoint(self) -> None:
         def work() -> None:

@@ -85,7 +85,7 @@ class Transaction:
         if len(key) > MAX_KEY_BYTES or len(value) > MAX_VALUE_BYTES or self.put_bytes > MAX_CALL_BYTES:
             raise MethodError(
                 TOO_LARGE,
-                f"a key may have {MAX_KEY_BYTES} bytes, a value {MAX_VALUE_BYTES} and one call's values {MAX_CALL_BYTES}",
+                f"a key may have {MAX_KEY_BYTES} bytes, a value {MAX_VALUE_BYTES}, and one call {MAX_CALL_BYTES}",
             )
         self.changes[self._prefix + key] = value
 

@@ -13,6 +13,8 @@ class Tuning:
     journal_entries: int = 40_000
     held_bytes: int = 32 << 20  # Writes and replies that wait for other members.
     queued_bytes: int = 48 << 20  # Requests that wait to run.
+    # While syncs average less than this, waiting for one costs less than handing it to a thread.
+    quick_sync_seconds: float = 0.002
     page_records: int = 1000
     patch_bytes: int = 4 << 20
     fills: int = 3  # Newcomers that one OSD feeds at a time.

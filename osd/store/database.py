@@ -74,7 +74,8 @@ class Database:
             raise CrushstoreError(f"its database has format {found}, and this release reads {STORE_FORMAT}")
         if found == 0 or self.fact("disk") != disk_id:
             raise RuinedError("its database is empty, or belongs to another disk")
-        self.execute("PRAGMA cache_size=-24000; PRAGMA temp_store=MEMORY; PRAGMA secure_delete=OFF").fetchall()
+        # SQLite walks its whole cache at most commits, so a small one is faster. The page cache is behind it.
+        self.execute("PRAGMA cache_size=-4000; PRAGMA temp_store=MEMORY; PRAGMA secure_delete=OFF").fetchall()
         self._page_bytes: int = self.one("PRAGMA page_size")
         # A killed process can leave commits that were never synced, and from now on they count.
         disk.sync_database()

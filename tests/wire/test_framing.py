@@ -1,0 +1,56 @@
+import contextlib
+import random
+
+import msgspec
+import pytest
+
+from crushstore.wire.framing import MAX_FRAME_BYTES, FrameError, FrameReader, encode_frame
+from crushstore.wire.messages import Append, Failure, Ping, Question, Request, Synced
+from crushstore.wire.replication import Align, History, LogEntry, Outcome, Record
+
+ENTRY = LogEntry(3, 4, [b"address"], Outcome(1, 2, 2, False, b"\xc0"))
+MESSAGES = [
+    Request(1, 2, 2, 1, 7, "näme", "Method", msgspec.Raw(msgspec.msgpack.encode([b"x" * 300]))),
+    Failure(2, "Code", "message"),
+    Ping(),
+    Append(1, 2, 3, ENTRY, [memoryview(b"value")]),
+    Question(1, 2, 3, 4, Align(History((1, 2), [ENTRY], {}), [Record(b"a", None)], True)),
+]
+STREAM = b"".join(part for count in range(1, 6) for part in encode_frame(MESSAGES[:count]))
+
+
+@pytest.mark.parametrize("most", [1, 3, 50, 5000])
+def test_messages_survive_any_cutting_of_the_stream(most):
+    rng, reader, got, offset = random.Random(most), FrameReader(), [], 0
+    while offset < len(STREAM):
+        got += reader.feed(STREAM[offset : (offset := offset + rng.randint(1, most))])
+    assert got == [message for count in range(1, 6) for message in MESSAGES[:count]]
+
+
+def test_damaged_streams_give_messages_or_a_frame_error():
+    rng, refused = random.Random(0), 5000
+    for _ in range(5000):
+        data = bytearray(STREAM)
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(data))
+            data[at : at + rng.randint(0, 2)] = rng.randbytes(rng.randint(0, 2))
+        with contextlib.suppress(FrameError):
+            FrameReader().feed(bytes(data))
+            refused -= 1
+    assert 1000 < refused < 5000
+
+
+def test_an_oversized_frame_is_refused_from_its_first_bytes():
+    with pytest.raises(FrameError, match="over the limit"):
+        FrameReader().feed(MAX_FRAME_BYTES.to_bytes(4))
+
+
+def test_deep_nesting_is_refused():
+    body = msgspec.msgpack.encode([[2, 1, None]])[:-1] + b"\x91" * 200_000 + b"\xc0"
+    with pytest.raises(FrameError):
+        FrameReader().feed(len(body).to_bytes(4) + body)
+
+
+def test_a_message_may_gain_fields():
+    body = msgspec.msgpack.encode([[10, 1, 2, 3, "from a later release"]])
+    assert FrameReader().feed(len(body).to_bytes(4) + body) == [Synced(1, 2, 3)]
