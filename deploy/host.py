@@ -18,10 +18,8 @@ from crushstore import locks
 from crushstore import supervisor as orders
 from crushstore.admin.status import Status
 from crushstore.cli.output import note
-from crushstore.cli.users import save_curl_key
 from crushstore.errors import CrushstoreError
 from crushstore.folder import Config, Folder, new_client
-from crushstore.namespace.api import Namespace
 from crushstore.placement.cluster_map import Address
 from deploy import banner, create, detach, ports, readiness, shutdown
 from deploy.logs import rotating_handler
@@ -137,6 +135,13 @@ class _Host:
             await Membership(supervisor).run(in_touch)
         in_touch.set()
 
+    async def _admin_key_file(self, supervisor: Supervisor) -> Path:
+        # Imported here so that the daemons need not wait for it.
+        from crushstore.cli.users import save_curl_key
+        from crushstore.namespace.api import Namespace
+
+        return save_curl_key(self._folder, await Namespace(supervisor.client).users.admin())
+
     async def _announce(self, supervisor: Supervisor, status: Status | None) -> bool:
         for daemon in readiness.broken(supervisor):
             note(f"warning: {readiness.explain(supervisor, daemon)}")
@@ -148,8 +153,7 @@ class _Host:
         lines = banner.summary(self._folder, status)
         if self._listening:
             try:
-                key_file = save_curl_key(self._folder, await Namespace(supervisor.client).users.admin())
-                lines += ["", *banner.curl_lines(self._folder, key_file)]
+                lines += ["", *banner.curl_lines(self._folder, await self._admin_key_file(supervisor))]
             except (CrushstoreError, OSError) as error:
                 note(f"warning: the admin's key is not at hand: {error}")
         with suppress(BrokenPipeError):

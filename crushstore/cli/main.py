@@ -23,17 +23,21 @@ def _version() -> str:
     return version("crushstore")
 
 
-def build_app() -> App:
+def build_app(chosen: str | None) -> App:
+    """The summaries are only for the list of commands: a chosen one shows its own docstring."""
     app = App(
         name="crushstore",
         help="Storage with no head node. To begin, run `crushstore up`.",
         version=_version,
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else None),
     )
     for section, (title, rows) in enumerate(COMMANDS.items()):
         group = Group(title, sort_key=section)
         for position, (name, target, summary) in enumerate(rows):
-            app.command(target, name=name, help=summary, group=group, sort_key=position)
+            if name == chosen:
+                app.command(target, name=name)
+            elif chosen is None:
+                app.command(target, name=name, help=summary, group=group, sort_key=position)
     return app
 
 
@@ -51,7 +55,7 @@ def _take_leading_directory(arguments: list[str]) -> list[str]:
 def _refuse_unknown_command(name: str) -> None:
     """cyclopts would import every command to make its own suggestion."""
     names = [row[0] for rows in COMMANDS.values() for row in rows]
-    if name not in names and not name.startswith("-"):
+    if name not in names:
         from difflib import get_close_matches
 
         hint = "".join(f" Did you mean {match}?" for match in get_close_matches(name, names, 1))
@@ -59,9 +63,10 @@ def _refuse_unknown_command(name: str) -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments:
-        _refuse_unknown_command(arguments[0])
-    command, bound, _ = build_app().parse_args(arguments, print_error=False, exit_on_error=False)
+    chosen = arguments[0] if arguments and not arguments[0].startswith("-") else None
+    if chosen is not None:
+        _refuse_unknown_command(chosen)
+    command, bound, _ = build_app(chosen).parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
     if inspect.iscoroutine(result):
         result = uvloop.run(result)
