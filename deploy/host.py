@@ -14,14 +14,14 @@ from pathlib import Path
 
 import uvloop
 
-from crushstore import locks
+from crushstore import detach, locks
 from crushstore import supervisor as orders
 from crushstore.admin.status import Status
 from crushstore.cli.output import note
 from crushstore.errors import CrushstoreError
 from crushstore.folder import Config, Folder, new_client
 from crushstore.placement.cluster_map import Address
-from deploy import banner, create, detach, ports, readiness, shutdown
+from deploy import banner, create, ports, readiness, shutdown
 from deploy.logs import rotating_handler
 from deploy.supervisor import Supervisor
 
@@ -52,7 +52,7 @@ def run(start: Start) -> int:
         raise _already_running(folder)
     # A refusal of the options must leave no folder behind.
     start.plan()
-    release_parent = detach.fork(lambda: folder.logs / "supervisor.log") if start.detached else None
+    release_parent = detach.fork(folder.logs / "supervisor.log") if start.detached else None
     folder.make_private_folders()
     if locks.acquire(folder.supervisor_lock) is None:
         raise _already_running(folder)

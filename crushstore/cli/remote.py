@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from crushstore import folder
+from crushstore.allocator import reuse_large_buffers
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -21,6 +22,7 @@ class MissingError(CrushstoreError):
 
 @asynccontextmanager
 async def opened(directory: Path | None) -> AsyncIterator[Namespace]:
+    reuse_large_buffers()
     namespace = Namespace(await folder.connect(directory))
     try:
         yield namespace

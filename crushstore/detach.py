@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def fork(stray_output: Callable[[], Path]) -> Callable[[int], None]:
+def fork(stray_output: Path) -> Callable[[int], None]:
     """Returns, in the child, a function that lets the parent exit with a code. Call this before any thread starts."""
     reader, writer = os.pipe()
     sys.stdout.flush()
@@ -24,7 +24,7 @@ def fork(stray_output: Callable[[], Path]) -> Callable[[int], None]:
     def release_parent(code: int) -> None:
         with suppress(BrokenPipeError):
             sys.stdout.flush()
-        with open(os.devnull) as nothing, stray_output().open("a") as log:
+        with open(os.devnull) as nothing, stray_output.open("a") as log:
             os.dup2(nothing.fileno(), 0)
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
