@@ -40,7 +40,7 @@ def resign(leader: Leader) -> None:
 def _bring_up(leader: Leader, link: Link) -> Job[None]:
     context, copy = leader.context, leader.copy
     probed: Probed = yield from ask(link, Probe(copy.spans()))
-    if probed.settled > copy.position(copy.index):
+    if link.osd in leader.members and probed.settled > copy.position(copy.index):
         # Only a disk that lost synced writes, or was restored from a backup, can lack what every member had.
         resign(leader)
     if not copy.whole:
