@@ -1,0 +1,1 @@
+"""Front ends that speak other systems' protocols: protocol in, library calls out."""

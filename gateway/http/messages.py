@@ -1,0 +1,91 @@
+"""Requests and responses. Header text is Latin-1, so that it stands for the bytes on the wire."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gateway.http.connection import Connection
+
+Piece = bytes | memoryview
+
+
+class ClientGoneError(Exception):
+    """The rest of the body will never come: the client hung up, stalled or broke the framing."""
+
+
+class Request:
+    __slots__ = (
+        "buffered_bytes",
+        "complete",
+        "connection",
+        "expects_continue",
+        "headers",
+        "keep_alive",
+        "method",
+        "operation",
+        "pieces",
+        "received_bytes",
+        "target",
+    )
+
+    def __init__(
+        self, connection: Connection, method: str, target: str, headers: dict[str, str], keep_alive: bool
+    ) -> None:
+        self.connection = connection
+        self.method = method
+        self.target = target  # Path and query, as sent.
+        self.headers = headers  # Names are in lower case. Repeated headers are joined by commas.
+        self.keep_alive = keep_alive
+        self.operation = "Other"  # The application names it, for the counters.
+        self.expects_continue = "expect" in headers and headers["expect"].lower() == "100-continue"
+        self.pieces: list[bytes] = []
+        self.buffered_bytes = 0
+        self.received_bytes = 0
+        self.complete = False  # The whole body has arrived.
+
+    @property
+    def address(self) -> str:
+        return self.connection.address
+
+    @property
+    def secure(self) -> bool:
+        return self.connection.secure
+
+    async def read(self) -> bytes:
+        """The next piece of the body, or nothing at its end."""
+        pieces = self.pieces
+        if not pieces and not self.complete:
+            await self.connection.receive(self)
+        if not pieces:
+            return b""
+        piece = pieces.pop(0)
+        self.buffered_bytes -= len(piece)
+        return piece
+
+
+class Response:
+    """`body`, then whatever `stream` yields. The server closes the stream, and sends no body for HEAD.
+
+    `length` is the Content-Length when that is not the length of `body`. A stream needs it.
+    """
+
+    __slots__ = ("body", "headers", "length", "status", "stream")
+
+    def __init__(
+        self,
+        status: int = 200,
+        headers: dict[str, str] | None = None,
+        body: Piece = b"",
+        stream: AsyncGenerator[Piece, None] | None = None,
+        length: int | None = None,
+    ) -> None:
+        self.status = status
+        self.headers = {} if headers is None else headers
+        self.body = body
+        self.stream = stream
+        self.length = len(body) if length is None else length
+
+
+Application = Callable[[Request], Awaitable[Response]]
