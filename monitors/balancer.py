@@ -1,13 +1,16 @@
 """Evens out what CRUSH leaves uneven, with as few exceptions and as little copying as it can. Pure."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations, islice
 
 from crushstore.placement.crush import Leaf
+from crushstore.placement.hashing import pg_range
 from crushstore.placement.layout import Layout
 
 TOLERANCE = 1.05
+_MAX_CHOICES = 200
 
 Moves = dict[int, tuple[tuple[int, int], ...]]
 
@@ -57,14 +60,39 @@ def shares(layout: Layout) -> dict[int, float]:
     return result
 
 
+def _carry_over(old: Layout, new: Layout, pg: int) -> tuple[int, ...]:
+    """Where a PG goes before balancing: as CRUSH says, except that being an exception never makes data move.
+
+    So the upper half of a split PG stays with the lower. Exceptions fade as CRUSH hands their copies to new OSDs.
+    """
+    leaves, drawn = new.crush.leaves, new.drawn(pg)
+    was = old.wanted(pg >> (new.map.pg_bits - old.map.pg_bits))
+    was_drawn = old.crush.place(pg_range(pg, new.map.pg_bits)[0])
+    if was == was_drawn:
+        return drawn
+    widest = spread(leaves, drawn)
+    staying = sorted((osd for osd in was if osd in leaves), key=lambda osd: osd not in drawn)
+    # One that CRUSH drew only in place of an OSD that went out has no claim.
+    claims = [osd for osd in drawn if osd not in was_drawn] if all(osd in leaves for osd in was_drawn) else []
+    if not claims and len(staying) == len(was) == len(drawn) and spread(leaves, was) == widest:
+        return was
+    choices = sorted(
+        islice(combinations(dict.fromkeys([*claims, *staying, *drawn]), len(drawn)), _MAX_CHOICES),
+        key=lambda osds: sum(osd not in was and osd not in claims for osd in osds),
+    )
+    return next((osds for osds in choices if spread(leaves, osds) == widest), drawn)
+
+
 class _Plan:
-    def __init__(self, layout: Layout, holders: Callable[[int], Sequence[int]], tolerance: float) -> None:
+    def __init__(self, layout: Layout, old: Layout | None) -> None:
         self.layout = layout
-        self.holders = holders
         self.leaves = layout.crush.leaves
         self.share = shares(layout)
+        # An empty cluster is evened out fully, which leaves slack for later changes.
+        tolerance = TOLERANCE if old else 1
         self.limit = {osd: max(math.ceil(share - 1e-6), int(share * tolerance)) for osd, share in self.share.items()}
-        self.placed = [self._kept(pg) for pg in layout.pgs]
+        self.placed = [_carry_over(old, layout, pg) if old else layout.drawn(pg) for pg in layout.pgs]
+        self.holders = [old.members(pg >> (layout.map.pg_bits - old.map.pg_bits)) if old else () for pg in layout.pgs]
         self.held: dict[int, list[int]] = {osd: [] for osd in self.share}
         for pg, osds in enumerate(self.placed):
             for osd in osds:
@@ -74,10 +102,6 @@ class _Plan:
             for osd in layout.map.osds.values()
             if osd.id in self.share and (osd.up or not osd.boot) and osd.fullness in ("ok", "near_full")
         ]
-
-    def _kept(self, pg: int) -> tuple[int, ...]:
-        drawn, wanted = self.layout.drawn(pg), self.layout.wanted(pg)
-        return wanted if wanted == drawn or spread(self.leaves, wanted) == spread(self.leaves, drawn) else drawn
 
     def room(self, osd: int) -> int:
         return self.limit[osd] - len(self.held[osd])
@@ -96,7 +120,7 @@ class _Plan:
         def cost(pg: int) -> tuple[bool, bool, bool]:
             # First a copy that has yet to be made, then one whose move adds no exception.
             drawn = self.layout.drawn(pg)
-            return source in self.holders(pg), destination not in drawn, source in drawn
+            return source in self.holders[pg], destination not in drawn, source in drawn
 
         return any(self.move(pg, source, destination) for pg in sorted(self.held[source], key=cost))
 
@@ -105,8 +129,8 @@ class _Plan:
         options = [
             (pg, holder)
             for pg in self.held[source]
-            if source not in self.holders(pg)
-            for holder in self.holders(pg)
+            if source not in self.holders[pg]
+            for holder in self.holders[pg]
             if holder in self.share
         ]
         for pg, holder in sorted(options, key=lambda option: -self.room(option[1])):
@@ -132,14 +156,12 @@ class _Plan:
         return moves
 
 
-def balance(layout: Layout, holders: Callable[[int], Sequence[int]], added: Collection[int], *, afresh: bool) -> Moves:
-    """Return moves that leave no OSD above its limit. `holders` says where a PG's data is now.
-
-    `afresh` is for when data is laid out anew anyway. It leaves slack, so that later changes need fewer moves.
-    """
+def balance(layout: Layout, old: Layout | None = None) -> Moves:
+    """Return moves that leave no OSD above its limit. `old` says where the data is now, if there is any."""
     if not layout.crush.leaves:
         return {}
-    plan = _Plan(layout, holders, 1 if afresh else TOLERANCE)
+    plan = _Plan(layout, old)
+    added = [osd for osd in layout.crush.leaves if old and osd not in old.crush.leaves]
     # A new OSD takes the others' excess first, and then declines as much of what CRUSH gave it. So all that is
     # copied goes to the new OSD.
     for newcomer in added:
@@ -152,8 +174,3 @@ def balance(layout: Layout, holders: Callable[[int], Sequence[int]], added: Coll
     for source in plan.overfull():
         plan.shed(source)
     return plan.moves()
-
-
-def loads(layout: Layout) -> Counter[int]:
-    """How many PG copies each OSD is wanted for."""
-    return Counter(osd for pg in layout.pgs for osd in layout.wanted(pg))

@@ -40,7 +40,7 @@ def first_map(
     bits = pg_bits_for(len(osds), settings.copies)
     by_id = {osd.id: replace(osd, up=False, boot=0) for osd in osds}
     cluster_map = ClusterMap(cluster, 1, bits, [1] * (1 << bits), by_id, settings, monitors, next_osd=max(by_id) + 1)
-    return replace(cluster_map, moves=balance(Layout(cluster_map), lambda pg: (), (), afresh=True))
+    return replace(cluster_map, moves=balance(Layout(cluster_map)))
 
 
 def _with(layout: Layout, osds: Iterable[Osd]) -> ClusterMap:

@@ -95,13 +95,8 @@ def _place(old: Layout, proposed: ClusterMap) -> Layout:
     if new.crush is old.crush:
         return new
     bits = pg_bits_for(len(new.crush.leaves), proposed.settings.copies, proposed.pg_bits)
-    split = bits - proposed.pg_bits
-    if split:
-        moves = {pg << split: pairs for pg, pairs in proposed.moves.items()}
-        new = Layout(replace(proposed, pg_bits=bits, moves=moves), new)
-    added = [osd for osd in new.crush.leaves if osd not in old.crush.leaves]
-    moves = balance(new, lambda pg: old.members(pg >> split), added, afresh=bool(split))
-    return Layout(replace(new.map, moves=moves), new)
+    new = Layout(replace(proposed, pg_bits=bits, moves={}), new)
+    return Layout(replace(new.map, moves=balance(new, old)), new)
 
 
 def choose_members(
