@@ -47,7 +47,7 @@ def _with(layout: Layout, osds: Iterable[Osd]) -> ClusterMap:
     return replace(layout.map, osds=layout.map.osds | {osd.id: osd for osd in osds})
 
 
-def _refuse(message: str) -> MethodError:
+def refuse(message: str) -> MethodError:
     return MethodError(calls.REFUSED, message)
 
 
@@ -112,19 +112,19 @@ def add_osd(layout: Layout, call: calls.AddOsd) -> Proposal:
     if twin is not None and twin.id == osd.id:
         return Proposal(layout.map)
     if twin is not None:
-        raise _refuse(f"disk {osd.disk} is already in the cluster, as osd.{twin.id}")
+        raise refuse(f"disk {osd.disk} is already in the cluster, as osd.{twin.id}")
     if osd.id < layout.map.next_osd:
         raise MethodError(calls.ID_TAKEN, f"the id {osd.id} was just given to another OSD. Try again.")
     _check_weight(osd.weight)
     for other in layout.map.osds.values():
         if other.host == osd.host and other.rack != osd.rack:
-            raise _refuse(f"host {osd.host} is in rack {other.rack!r}, so its new OSD cannot be in {osd.rack!r}")
+            raise refuse(f"host {osd.host} is in rack {other.rack!r}, so its new OSD cannot be in {osd.rack!r}")
     return Proposal(replace(_with(layout, [replace(osd, up=False, boot=0)]), next_osd=osd.id + 1))
 
 
 def _check_weight(weight: int) -> None:
     if not 1 <= weight <= MAX_WEIGHT:
-        raise _refuse(f"a weight is from 0.001 to {MAX_WEIGHT // 1000:,}. To empty an OSD, use: crushstore osd drain")
+        raise refuse(f"a weight is from 0.001 to {MAX_WEIGHT // 1000:,}. To empty an OSD, use: crushstore osd drain")
 
 
 def set_weight(layout: Layout, call: calls.SetWeight) -> Proposal:
@@ -138,7 +138,7 @@ def _check_others_suffice(layout: Layout, osd: Osd, verb: str) -> None:
     others = [o for o in layout.map.osds.values() if o.id != osd.id and not o.drained and (o.up or not osd.up)]
     copies = layout.map.settings.copies
     if len(others) < copies:
-        raise _refuse(
+        raise refuse(
             f"cannot {verb} osd.{osd.id}: too few OSDs would remain ({len(others)}) to hold {copies} copies.\n"
             "First add one with: crushstore osd add"
         )
@@ -161,7 +161,7 @@ def _check_room(layout: Layout, osd: Osd, beacons: Mapping[int, Beacon]) -> None
         free = {(other.host, other.drive): beacons[other.id].free_bytes for other in others}
         used = beacons[osd.id].used_bytes
         if (osd.host, osd.drive) not in free and used > sum(free.values()):
-            raise _refuse(
+            raise refuse(
                 f"cannot drain osd.{osd.id}: it holds {used:,} bytes, and the others have room for "
                 f"{sum(free.values()):,}.\nFirst add one with: crushstore osd add"
             )
@@ -170,7 +170,7 @@ def _check_room(layout: Layout, osd: Osd, beacons: Mapping[int, Beacon]) -> None
 def _check_nothing_stranded(layout: Layout, osd: Osd, verb: str) -> None:
     stranded = [pg for pg in down_pgs(layout) if osd.id in layout.members(pg)]
     if stranded:
-        raise _refuse(
+        raise refuse(
             f"cannot {verb} osd.{osd.id}: data would be lost, as {len(stranded)} of its PGs have no live copy.\n"
             "Bring it or another of their OSDs back. If they are gone for good, see: crushstore lost"
         )
@@ -192,29 +192,29 @@ def remove_osd(layout: Layout, call: calls.RemoveOsd) -> Proposal:
 def set_setting(layout: Layout, call: calls.SetSetting) -> Proposal:
     name, value, settings = call.name, call.value, layout.map.settings
     if name not in Settings.__struct_fields__:
-        raise _refuse(f"there is no setting {name!r}. The settings are: {', '.join(Settings.__struct_fields__)}")
+        raise refuse(f"there is no setting {name!r}. The settings are: {', '.join(Settings.__struct_fields__)}")
     if isinstance(getattr(settings, name), bool):
         if not isinstance(value, bool):
-            raise _refuse(f"{name} is true or false")
+            raise refuse(f"{name} is true or false")
     else:
         low, high = SETTING_RANGES.get(name, (0, 1 << 62))
         if isinstance(value, bool) or not low <= value <= high:
-            raise _refuse(f"{name} is a whole number from {low} to {high}")
+            raise refuse(f"{name} is a whole number from {low} to {high}")
     if value == getattr(settings, name):
         return Proposal(layout.map)
     if name == "copies":
         usable = sum(not osd.drained for osd in layout.map.osds.values())
         if value > max(usable, settings.copies):
-            raise _refuse(f"{value} copies need {value} OSDs, and there are {usable}. Add more: crushstore osd add")
+            raise refuse(f"{value} copies need {value} OSDs, and there are {usable}. Add more: crushstore osd add")
         # With fewer copies, a minimum that was kept as it is would stop PGs at the first failure.
         if value < settings.copies:
             settings = replace(settings, min_copies=min(settings.min_copies, usual_min_copies(value)))
     if name == "min_copies":
         if value > settings.copies:
-            raise _refuse(f"min_copies cannot be above copies, which is {settings.copies}")
+            raise refuse(f"min_copies cannot be above copies, which is {settings.copies}")
         short = sum(settings.min_copies <= len(layout.members(pg)) < value for pg in layout.pgs)
         if short:
-            raise _refuse(
+            raise refuse(
                 f"min_copies {value} would stop {short} PGs that have fewer copies just now. First run: crushstore wait"
             )
     return Proposal(replace(layout.map, settings=replace(settings, **{name: value})))
@@ -234,7 +234,7 @@ def down_pgs(layout: Layout) -> list[int]:
 
 def _lost_pgs(layout: Layout, call: calls.AcceptLoss) -> list[int]:
     if call.pg_bits != layout.map.pg_bits:
-        raise _refuse("the PGs have split since the report was made. Run the command again.")
+        raise refuse("the PGs have split since the report was made. Run the command again.")
     return sorted(set(call.pgs).intersection(down_pgs(layout)))
 
 
@@ -249,39 +249,9 @@ def accept_loss(layout: Layout, call: calls.AcceptLoss) -> Proposal:
     for pg in _lost_pgs(layout, call):
         live = [osd for osd in layout.wanted(pg) if layout.map.osds[osd].up]
         if not live:
-            raise _refuse(f"no OSD that should hold PG {pg} is up. First start one, or add one: crushstore osd add")
+            raise refuse(f"no OSD that should hold PG {pg} is up. First start one, or add one: crushstore osd add")
         reborn[pg] = live[0]
     return Proposal(layout.map, reborn=reborn)
-
-
-def add_monitor(layout: Layout, call: calls.AddMonitor) -> Proposal:
-    """A monitor is named by its host, so this also changes one's address."""
-    by_host = {monitor.host: monitor for monitor in (*layout.map.monitors, call.address)}
-    return Proposal(replace(layout.map, monitors=tuple(by_host.values())))
-
-
-def remove_monitor(layout: Layout, call: calls.RemoveMonitor) -> Proposal:
-    monitors = tuple(monitor for monitor in layout.map.monitors if monitor.host != call.host)
-    if not monitors:
-        raise _refuse(f"{call.host} has the only monitor")
-    return Proposal(replace(layout.map, monitors=monitors))
-
-
-def admit_host(layout: Layout, call: calls.AdmitHost) -> Proposal:
-    if layout.map.hosts.get(call.name, call.key) != call.key:
-        raise _refuse(f"the cluster already has a host named {call.name}. Choose another name with --name.")
-    return Proposal(replace(layout.map, hosts=layout.map.hosts | {call.name: call.key}))
-
-
-def expel_host(layout: Layout, call: calls.ExpelHost) -> Proposal:
-    osds = [osd.id for osd in layout.map.osds.values() if osd.host == call.name]
-    if osds:
-        names = ", ".join(f"osd.{osd}" for osd in osds)
-        raise _refuse(f"{call.name} still has {names}. First run: crushstore osd remove {osds[0]}")
-    if any(monitor.host == call.name for monitor in layout.map.monitors):
-        raise _refuse(f"{call.name} still has a monitor. First run: crushstore monitor remove {call.name}")
-    hosts = {name: key for name, key in layout.map.hosts.items() if name != call.name}
-    return Proposal(replace(layout.map, hosts=hosts))
 
 
 def is_needed(layout: Layout, osd: int) -> bool:

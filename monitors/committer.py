@@ -86,16 +86,23 @@ class Committer:
         """Take up what other monitors store."""
         while True:
             try:
-                await self.store.changed(self.layout.map.epoch)
                 await self._refresh()
+                await self.store.changed(self.layout.map.epoch)
             except UnavailableError as error:
                 self.frozen = str(error)
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _refresh(self) -> None:
+        known = self.layout.map.epoch
         stored = await self.store.read()
+        if stored.epoch < known:
+            raise UnavailableError(f"its store is at epoch {stored.epoch}, behind the cluster's {known}")
         self.frozen = ""
-        if stored.epoch > self.layout.map.epoch:
+        self.learn(stored)
+
+    def learn(self, stored: ClusterMap) -> None:
+        """Take a map that some monitor has stored, if it is newer."""
+        if stored.epoch > self.layout.map.epoch and stored.cluster == self.layout.map.cluster:
             self._adopt(Layout(stored, self.layout))
 
     def _adopt(self, layout: Layout) -> None:

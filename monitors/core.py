@@ -19,7 +19,7 @@ from crushstore.wire.call import Call
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
-from monitors import changes
+from monitors import changes, host_changes
 from monitors.census import current_reports
 from monitors.committer import Change, Committer, unchanged
 from monitors.detector import TICK_SECONDS, AwakeClock, Detector
@@ -37,10 +37,9 @@ _CHANGES: dict[type[Call[Any]], Callable[[Layout, Any], Proposal]] = {
     calls.SetWeight: changes.set_weight,
     calls.SetSetting: changes.set_setting,
     calls.BarClient: changes.bar_client,
-    calls.AddMonitor: changes.add_monitor,
-    calls.RemoveMonitor: changes.remove_monitor,
-    calls.AdmitHost: changes.admit_host,
-    calls.ExpelHost: changes.expel_host,
+    calls.AddMonitor: host_changes.add_monitor,
+    calls.AdmitHost: host_changes.admit_host,
+    calls.ExpelHost: host_changes.expel_host,
 }
 
 
@@ -71,7 +70,8 @@ class Monitor:
             Beacon: self._beacon,
             ReportFailure: self._report_failure,
             ChangeMembers: self._change_members,
-            calls.ListHeard: lambda _: self._detector.list_heard(),
+            calls.CompareNotes: lambda _: calls.Notes(self._detector.list_heard(), not self._committer.frozen),
+            calls.RemoveMonitor: self._remove_monitor,
             calls.GetStatus: lambda _: self.status(),
             calls.GetEpoch: lambda _: self._commit(unchanged),
             calls.NextOsdId: self._next_osd_id,
@@ -79,7 +79,13 @@ class Monitor:
             calls.AcceptLoss: self._accept_loss,
             **{kind: partial(self._apply, change) for kind, change in _CHANGES.items()},
         }
-        self._methods = {kind.__name__: (msgspec.msgpack.Decoder(kind), work) for kind, work in handlers.items()}
+        self._methods: dict[str, tuple[msgspec.msgpack.Decoder[Any], Callable[[Any], Any]]] = {}
+        for kind, work in handlers.items():
+            self.answer(kind, work)
+
+    def answer(self, kind: type[Call[Any]], work: Callable[[Any], Any]) -> None:
+        """`work` takes the call, and returns the result or something to await for it."""
+        self._methods[kind.__name__] = msgspec.msgpack.Decoder(kind), work
 
     @property
     def layout(self) -> Layout:
@@ -94,9 +100,11 @@ class Monitor:
         cluster_map = known or await self._store.read()
         self._detector = Detector(cluster_map, self._clock)
         self._committer = Committer(self._store, cluster_map, self._adopted, self._detector.spared)
+        if known:
+            self._committer.frozen = "its store has not answered yet"
         self._listener = await self._env.network.listen(self._address, self)
         for work in (self._committer.write, self._committer.follow, self._tick, self._keep_house, self._poll_peers):
-            self._spawn(work())
+            self.spawn(work())
 
     async def wait(self) -> None:
         """Return once it is closed. Raise what stopped it, if it stopped by itself."""
@@ -115,7 +123,8 @@ class Monitor:
             task.cancel()
         self._stopped.set()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run until the monitor closes. A failure stops the monitor."""
         task = asyncio.create_task(work)
         self._tasks[task] = None
         task.add_done_callback(self._finished)
@@ -128,11 +137,16 @@ class Monitor:
             self.close()
 
     def status(self) -> Status:
-        monitors = [
-            MonitorStatus(monitor.host, monitor.endpoint, monitor not in self._peers or self._peers[monitor].up)
-            for monitor in self.map.monitors
-        ]
-        return build_status(self.layout, self._beacons, self._detector, monitors, self._committer.frozen)
+        return build_status(self.layout, self._beacons, self._detector, self._monitors(), self._committer.frozen)
+
+    def _monitors(self) -> list[MonitorStatus]:
+        def describe(address: Address) -> MonitorStatus:
+            if address.host == self._address.host:
+                return MonitorStatus(address.host, address.endpoint, True, not self._committer.frozen)
+            peer = self._peers.get(address)
+            return MonitorStatus(address.host, address.endpoint, bool(peer and peer.up), bool(peer and peer.votes))
+
+        return [describe(address) for address in self.map.monitors]
 
     # Connections.
 
@@ -185,7 +199,7 @@ class Monitor:
             connection.send(_refusal(request.number, error))
             return
         if isinstance(result, Awaitable):
-            self._spawn(self._answer_later(connection, request.number, result))
+            self.spawn(self._answer_later(connection, request.number, result))
         else:
             connection.send(Reply(request.number, msgspec.Raw(msgspec.msgpack.encode(result))))
 
@@ -237,6 +251,10 @@ class Monitor:
     def _drain(self, call: calls.DrainOsd) -> Awaitable[int]:
         return self._commit(lambda layout: changes.drain_osd(layout, call, self._beacons))
 
+    def _remove_monitor(self, call: calls.RemoveMonitor) -> Awaitable[int]:
+        voting = [monitor.host for monitor in self._monitors() if monitor.votes]
+        return self._commit(lambda layout: host_changes.remove_monitor(layout, call, voting))
+
     async def _accept_loss(self, call: calls.AcceptLoss) -> int:
         await self._apply(changes.give_up_members, call)
         return await self._apply(changes.accept_loss, call)
@@ -248,8 +266,8 @@ class Monitor:
             await asyncio.sleep(TICK_SECONDS)
             self._clock.tick()
             self._detector.tick()
-            if self._committer.frozen:
-                # What was concluded while cut off must not be acted on when the store comes back.
+            if self._committer.frozen and sum(each.up for each in self._monitors()) * 2 <= len(self.map.monitors):
+                # What was concluded while cut off must not be acted on when the quorum comes back.
                 self._detector.extend_grace()
             self._wake.set()
 
@@ -260,7 +278,9 @@ class Monitor:
                 self._peers.pop(gone).close()
             for address in others:
                 if address not in self._peers:
-                    self._peers[address] = Peer(self._env.network, address, self._detector, self._clock)
+                    self._peers[address] = Peer(
+                        self._env.network, address, self._detector, self._committer, self._clock
+                    )
                 self._peers[address].poll()
             await asyncio.sleep(BEACON_SECONDS)
 
@@ -271,7 +291,7 @@ class Monitor:
             (self._detector.overdue, lambda layout: changes.mark_out(layout, self._detector.overdue())),
             (self._new_fullness, lambda layout: changes.set_fullness(layout, self._new_fullness())),
             (self._to_review, lambda layout: Proposal(layout.map, review=self._to_review(layout))),
-            (self._moved, self._readdress),
+            (self._moved, lambda layout: host_changes.move_monitor(layout, self._address)),
         ]
         while True:
             await self._wake.wait()
@@ -283,9 +303,6 @@ class Monitor:
 
     def _moved(self) -> bool:
         return any(monitor.host == self._address.host and monitor != self._address for monitor in self.map.monitors)
-
-    def _readdress(self, layout: Layout) -> Proposal:
-        return changes.add_monitor(layout, calls.AddMonitor(self._address)) if self._moved() else unchanged(layout)
 
     def _new_fullness(self) -> dict[int, Fullness]:
         """A monitor that has stopped hearing an OSD must not undo what the others copy."""

@@ -89,13 +89,14 @@ def _pgs(pgs: list[int], one: str, many: str) -> str:
 
 
 def _monitor_problems(monitors: list[MonitorStatus], frozen: str) -> Iterator[Problem]:
-    if frozen:
+    quorum = any(monitor.votes for monitor in monitors)
+    if not quorum:
         yield Problem(
             "no_quorum",
             "error",
             "The monitors have no quorum, so the map is frozen",
-            f"{frozen}. Reads and writes go on, but a failed OSD cannot be replaced.",
-            "Bring back most of the monitors' hosts.",
+            f"The monitor that was asked says: {frozen}. Reads and writes go on until an OSD fails.",
+            "Bring back most of the monitors' hosts. If they are gone for good, see: crushstore recover --help",
         )
     for monitor in monitors:
         if not monitor.up:
@@ -105,6 +106,14 @@ def _monitor_problems(monitors: list[MonitorStatus], frozen: str) -> Iterator[Pr
                 f"The monitor on {monitor.host} is down",
                 "It does not answer the other monitors.",
                 f"Run crushstore up on that host. If it is gone for good: crushstore monitor remove {monitor.host}",
+            )
+        elif quorum and not monitor.votes:
+            yield Problem(
+                "monitor_not_voting",
+                "warning",
+                f"The monitor on {monitor.host} is not in the quorum",
+                "Its etcd member is joining, restarting, or cut off from the others.",
+                "This takes a few seconds. If it lasts, read etcd.log in that host's logs folder.",
             )
     if len(monitors) % 2 == 0 and monitors:
         yield Problem(

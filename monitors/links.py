@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import msgspec
 
-from crushstore.admin.calls import ListHeard
+from crushstore.admin.calls import CompareNotes, Notes
 from crushstore.placement.cluster_map import Address
-from crushstore.wire.messages import Message, Ping, Reply, Request
+from crushstore.wire.messages import Message, NewMap, Ping, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Network
+from monitors.committer import Committer
 from monitors.detector import QUIET_SECONDS, Detector
 
-_HEARD = msgspec.msgpack.Decoder(list[tuple[int, int, float]])
-_LIST_HEARD = Request(0, 0, 0, 0, 0, "", ListHeard.__name__, msgspec.Raw(msgspec.msgpack.encode(ListHeard())))
+_NOTES = msgspec.msgpack.Decoder(Notes)
+_COMPARE_NOTES = Request(0, 0, 0, 0, 0, "", CompareNotes.__name__, msgspec.Raw(msgspec.msgpack.encode(CompareNotes())))
 
 
 class Probe:
@@ -32,13 +33,17 @@ class Probe:
 
 
 class Peer:
-    """Another monitor. An OSD that it hears is alive, even if this one cannot hear it."""
+    """Another monitor. An OSD that it hears is alive, even if this one cannot. Its maps come sooner than by polling."""
 
-    def __init__(self, network: Network, address: Address, detector: Detector, now: Callable[[], float]) -> None:
+    def __init__(
+        self, network: Network, address: Address, detector: Detector, committer: Committer, now: Callable[[], float]
+    ) -> None:
         self._network = network
         self._address = address
         self._detector = detector
+        self._committer = committer
         self._now = now
+        self._has_quorum = False
         self._connection: Connection | None = None
         self._answered_at = self._opened_at = now()
 
@@ -46,19 +51,27 @@ class Peer:
     def up(self) -> bool:
         return self._now() - self._answered_at < QUIET_SECONDS
 
+    @property
+    def votes(self) -> bool:
+        return self.up and self._has_quorum
+
     def poll(self) -> None:
         if not self.up and self._now() - self._opened_at > QUIET_SECONDS:
             self.close()
         if self._connection is None:
             self._connection, self._opened_at = self._network.connect(self._address, self), self._now()
-        self._connection.send(_LIST_HEARD)
+            self._connection.send(WatchMap(self._committer.layout.map.epoch))
+        self._connection.send(_COMPARE_NOTES)
 
     def received(self, connection: Connection, messages: list[Message]) -> None:
         for message in messages:
             if isinstance(message, Reply):
-                self._answered_at = self._now()
-                for osd, boot, age_seconds in _HEARD.decode(message.result):
+                notes = _NOTES.decode(message.result)
+                self._answered_at, self._has_quorum = self._now(), notes.has_quorum
+                for osd, boot, age_seconds in notes.heard:
                     self._detector.heard_elsewhere(osd, boot, age_seconds)
+            elif isinstance(message, NewMap):
+                self._committer.learn(message.map)
 
     def closed(self, connection: Connection) -> None:
         self._connection = None

@@ -1,7 +1,9 @@
 """Calls to a monitor, for `Client.ask_monitor`. Each is safe to repeat. One that changes the map returns the epoch."""
 
+import msgspec
+
 from crushstore.admin.status import Status
-from crushstore.placement.cluster_map import Address, Osd
+from crushstore.placement.cluster_map import Address, EtcdMember, Osd
 from crushstore.wire.call import Call
 
 # Codes of the monitors' refusals.
@@ -69,10 +71,15 @@ class AcceptLoss(Call[int]):
 
 class AddMonitor(Call[int]):
     address: Address
+    member: EtcdMember
 
 
 class RemoveMonitor(Call[int]):
     host: str
+
+
+class ListEtcdMembers(Call[dict[str, bool]]):
+    """Returns the URL of each member that etcd has now, and whether it votes. That follows the map within seconds."""
 
 
 class AdmitHost(Call[int]):
@@ -88,5 +95,10 @@ class ExpelHost(Call[int]):
     name: str
 
 
-class ListHeard(Call[list[tuple[int, int, float]]]):
-    """From another monitor. Returns each OSD that this one hears itself, its boot, and the seconds since it did."""
+class Notes(msgspec.Struct, array_like=True):
+    heard: list[tuple[int, int, float]]  # Each OSD that the monitor hears itself, its boot, and seconds since.
+    has_quorum: bool
+
+
+class CompareNotes(Call[Notes]):
+    """From one monitor to another."""

@@ -54,6 +54,7 @@ class MonitorStatus(msgspec.Struct):
     host: str
     endpoint: str
     up: bool
+    votes: bool  # It can change the map. One that is still joining, or cut off from a quorum, cannot.
 
 
 class Survives(msgspec.Struct):

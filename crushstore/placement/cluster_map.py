@@ -37,6 +37,11 @@ class Osd(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.address.host
 
 
+class EtcdMember(msgspec.Struct, frozen=True, array_like=True):
+    url: str
+    certificate: str  # Self-signed. The other members trust exactly these.
+
+
 class Settings(msgspec.Struct, frozen=True):
     copies: int = 3
     min_copies: int = 2
@@ -63,6 +68,8 @@ class ClusterMap(msgspec.Struct, frozen=True):
     reborn: dict[int, int] = {}
     # Ids of clients that no OSD may serve.
     barred: tuple[int, ...] = ()
+    # The etcd member beside each monitor, by host. Empty while the map is in the embedded file.
+    etcd: dict[str, EtcdMember] = {}
     # The hosts that may open links to others, each with the id of its TLS key.
     hosts: dict[str, str] = {}
     # Ids are never reused, so a removed OSD's folder cannot be mistaken for a new one's.
