@@ -19,6 +19,7 @@ from deploy import host as this_host
 from deploy.commands import Data, Detach
 from deploy.exposure import Exposure
 from deploy.membership import ADMITTED
+from monitors.etcd import member
 
 LONGEST_TOKEN_SECONDS = 24 * 3600
 
@@ -86,6 +87,8 @@ def join(
             )
         create.check_is_ours(folder, paths)
         disks.check_new_paths(folder, paths)
+        if monitor:
+            member.check_installed()
         monitors = (Address(host_name, "monitor"),) if monitor else ()
         return exposure.apply(Config("", host_name, monitors, gateway=False), wanted)
 
@@ -96,6 +99,8 @@ def join(
         application = enrolment.Application(host_name, request, invitation.secret, name is None, monitor)
         admission = uvloop.run(enrolment.apply(invitation.endpoint, invitation.key.hex(), application))
         _store_admission(folder, config, admission)
+        if monitor:
+            member.prepare(folder, folder.config())
         note(f"joined as {admission.host}. Whoever can read {folder.tls} can now read and change every bucket.")
 
     return this_host.run(this_host.Start(folder, plan, detach, store, paths))

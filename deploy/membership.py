@@ -2,22 +2,24 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from msgspec.structs import replace
 
-from crushstore.admin.calls import AdmitHost
+from crushstore.admin.calls import AdmitHost, ListEtcdMembers
 from crushstore.errors import CrushstoreError
 from crushstore.folder import Config, Folder, write_durably
 from crushstore.placement.cluster_map import ClusterMap
-from crushstore.supervisor import Restart
+from crushstore.supervisor import Reload, Restart
 from crushstore.wire import tls
 from crushstore.wire.hosts import join_endpoint, split_endpoint
 from deploy import certificates, enrolment, ports
 from deploy.supervisor import Supervisor
+from monitors.etcd import member
 
 CHECK_SECONDS = 3600
 RETRY_SECONDS = 60
+RETIRE_POLL_SECONDS = 0.5
 ADMITTED = f"tls/{tls.ADMITTED}"
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ class Membership:
         self._folder = supervisor.folder
         self._client = supervisor.client
         self._registrar = enrolment.Registrar(self._folder, self._client)
+        self._monitor_removed = asyncio.Event()
 
     async def run(self, settled: asyncio.Event) -> None:
         config = self._folder.config()
@@ -66,6 +69,7 @@ class Membership:
                 await self._enter_the_map(config)
                 self._follow(self._client.map)
                 self._client.on_map = lambda layout: self._follow(layout.map)
+                stack.callback(asyncio.create_task(self._retire_monitor()).cancel)
                 if certificates.can_issue(self._folder):
                     stack.callback((await self._registrar.listen(config)).close)
             settled.set()
@@ -84,12 +88,28 @@ class Membership:
     def _follow(self, cluster_map: ClusterMap) -> None:
         if cluster_map.hosts != admitted(self._folder):
             self._folder.save(ADMITTED, tls.Admitted(cluster_map.hosts))
+        if member.was_removed(self._folder, cluster_map):
+            self._monitor_removed.set()
         config = self._folder.config()
         # This host's own entry says whether it runs a monitor, and where, so the map never overrides it.
         own = [config.local_monitor] if config.local_monitor else []
         monitors = (*own, *(monitor for monitor in cluster_map.monitors if monitor.host != config.host))
         if monitors and monitors != config.monitors:
             self._folder.save_config(replace(config, monitors=monitors))
+
+    async def _retire_monitor(self) -> None:
+        """Stop a removed monitor, once etcd no longer needs its vote."""
+        await self._monitor_removed.wait()
+        url = member.load(self._folder).own.url
+        while self._client.map.etcd:
+            with suppress(CrushstoreError):
+                if url not in await self._client.ask_monitor(ListEtcdMembers()):
+                    break
+            await asyncio.sleep(RETIRE_POLL_SECONDS)
+        self._folder.save_config(replace(self._folder.config(), monitors=self._client.map.monitors))
+        await self._supervisor.obey(Reload())
+        member.forget(self._folder)
+        log.info("this host's monitor was removed")
 
     async def _renew(self, config: Config) -> float:
         """Returns how long to wait before looking again."""

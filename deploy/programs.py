@@ -6,13 +6,14 @@ import sys
 from crushstore.folder import Config, Folder
 from deploy.child import Program
 from deploy.ports import Ports
+from monitors.etcd import member
 
 CORES_FOR_EACH_GATEWAY = 3
 MOST_GATEWAYS = 16
 
 # Front ends go first so that they can finish their requests, and the monitor before the OSDs so that it does not
 # record their leaving as failures.
-STOP_ORDER = ("manager", "gateway", "monitor", "osd")
+STOP_ORDER = ("manager", "gateway", "monitor", "etcd", "osd")
 
 
 def _python(folder: Folder, module: str, *arguments: object) -> tuple[str, ...]:
@@ -25,7 +26,10 @@ def gateway_count() -> int:
 
 def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, Program]:
     wanted = {}
-    if config.local_monitor:
+    if config.local_monitor and member.uses_etcd(folder):
+        wanted["etcd"] = Program(_python(folder, "monitors.etcd"))
+        wanted["monitor"] = Program(_python(folder, "monitors", "--etcd"))
+    elif config.local_monitor:
         wanted["monitor"] = Program(_python(folder, "monitors"))
     for osd in config.osds:
         if not osd.stopped:

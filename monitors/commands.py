@@ -70,7 +70,7 @@ async def use_etcd(*, directory: Directory = None) -> None:
         member.check_installed()
         if not member.uses_etcd(folder):
             _check_ports(config)
-        member.prepare(folder)
+            member.prepare(folder, config)
         await supervisor.reload(folder)
         failure = f"etcd (see {folder.logs / 'etcd.log'}) has not taken the map"
         await until(client, lambda status: bool(client.map.etcd) and status.monitors[0].votes, CHANGE_SECONDS, failure)

@@ -77,13 +77,11 @@ def check_installed() -> Path:
     return Path(program)
 
 
-def prepare(folder: Folder) -> None:
+def prepare(folder: Folder, config: Config) -> None:
     """Give this host a member. It founds the etcd cluster if the embedded map is here, and otherwise joins it."""
     from monitors.etcd.certificate import create_certificate
 
-    if uses_etcd(folder):
-        return
-    config, files = folder.config(), Files(folder)
+    files = Files(folder)
     for private in (folder.monitor, files.root):
         private.mkdir(mode=0o700, exist_ok=True)
         sync_folder(private.parent)
