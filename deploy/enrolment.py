@@ -36,6 +36,7 @@ class Application(msgspec.Struct):
     secret: bytes = b""  # Empty for a renewal.
     any_name: bool = False  # `host` is only a suggestion.
     monitor: bool = False
+    disks_of: tuple[str, ...] = ()  # The clusters of those of its disks that are already OSDs.
     greeting: Greeting = msgspec.field(default_factory=Greeting)
 
 
@@ -108,6 +109,11 @@ class Registrar:
 
     async def _admit(self, application: Application, key: str) -> str:
         tokens.check(self._folder, application.secret)
+        if application.monitor and not self._client.map.etcd:
+            raise CrushstoreError("more monitors need the map in etcd.\nOn the first host: crushstore monitor use-etcd")
+        for cluster in application.disks_of:
+            if cluster != self._client.map.cluster:
+                raise CrushstoreError(f"a --data folder holds an OSD of another cluster, {cluster}")
         host, hosts = application.host, self._client.map.hosts
         if application.any_name:
             names = itertools.chain([host], (f"{host}-{number}" for number in itertools.count(2)))

@@ -20,6 +20,7 @@ from deploy.commands import Data, Detach
 from deploy.exposure import Exposure
 from deploy.membership import ADMITTED
 from monitors.etcd import member
+from osd.folder import identity
 
 LONGEST_TOKEN_SECONDS = 24 * 3600
 
@@ -86,7 +87,7 @@ def join(
                 "To join another, give --dir a new folder."
             )
         create.check_is_ours(folder, paths)
-        disks.check_new_paths(folder, paths)
+        disks.check_new_paths(folder, [path for path in paths if not identity(path)])
         if monitor:
             member.check_installed()
         monitors = (Address(host_name, "monitor"),) if monitor else ()
@@ -96,7 +97,8 @@ def join(
         for path in paths:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         request = certificates.signing_request(folder, config)
-        application = enrolment.Application(host_name, request, invitation.secret, name is None, monitor)
+        disks_of = tuple(found.cluster for found in map(identity, paths) if found)
+        application = enrolment.Application(host_name, request, invitation.secret, name is None, monitor, disks_of)
         admission = uvloop.run(enrolment.apply(invitation.endpoint, invitation.key.hex(), application))
         _store_admission(folder, config, admission)
         if monitor:

@@ -47,6 +47,14 @@ async def until_in_touch(supervisor: Supervisor, in_touch: asyncio.Event) -> Non
         await asyncio.sleep(POLL_SECONDS)
 
 
+def _others_are_ready(supervisor: Supervisor, status: Status) -> bool:
+    """Whether this host's front ends accept requests, and its monitor counts toward the quorum."""
+    host = supervisor.client.environment.host
+    if "monitor" in supervisor.children and not any(each.host == host and each.votes for each in status.monitors):
+        return False
+    return all(child.ready.is_set() for child in supervisor.children.values() if child.program.signals_ready)
+
+
 async def until_serving(supervisor: Supervisor, in_touch: asyncio.Event) -> Status | None:
     """The status at the end of the wait, which may not be serving. None if no monitor answered."""
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -56,8 +64,7 @@ async def until_serving(supervisor: Supervisor, in_touch: asyncio.Event) -> Stat
         if in_touch.is_set():
             with suppress(UnavailableError, MethodError):
                 status = await supervisor.client.ask_monitor(GetStatus(), seconds=1)
-        front_ends = [child for child in supervisor.children.values() if child.program.signals_ready]
-        if status and all(child.ready.is_set() for child in front_ends):
+        if status and _others_are_ready(supervisor, status):
             expected = supervisor.children.keys() - {daemon.name for daemon in failures}
             if status.serving and all(osd.up for osd in status.osds if f"osd.{osd.id}" in expected):
                 break
