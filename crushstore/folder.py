@@ -49,6 +49,7 @@ class Config(msgspec.Struct, frozen=True):
     osds: tuple[LocalOsd, ...] = ()
     rack: str = ""
     gateway: bool = True
+    worker: bool = False  # It lends its cores to jobs that other hosts start.
     port: int = DEFAULT_PORT
     listen: str = "127.0.0.1"
     # Paths of the gateway's and the dashboard's PEM files, relative to the folder when they are the host's own.

@@ -27,6 +27,7 @@ class Exposure:
     key: Annotated[Path | None, Parameter(help="The private key of `--cert`.")] = None
     plain_http: Annotated[bool, Parameter(help="Serve without TLS, though not on loopback.")] = False
     gateway: Annotated[bool | None, Parameter(negative="--no-gateway", help="Serve S3 and WebHDFS here.")] = None
+    worker: Annotated[bool | None, Parameter(negative="--no-worker", help="Run other hosts' jobs here too.")] = None
     host: Annotated[str | None, Parameter(help="The address at which other hosts reach this one.")] = None
     rack: Annotated[str | None, Parameter(help="The rack of this host's new OSDs.")] = None
 
@@ -42,8 +43,11 @@ def apply(config: Config, wanted: Exposure) -> Config:
         listen=wanted.listen or config.listen,
         address=wanted.host or config.address,
         gateway=config.gateway if wanted.gateway is None else wanted.gateway,
+        worker=config.worker if wanted.worker is None else wanted.worker,
         rack=config.rack if wanted.rack is None else wanted.rack,
     )
+    if changed.worker and not changed.address:
+        raise CrushstoreError("--worker is for jobs from other hosts, so it needs --host. Jobs here need neither.")
     if wanted.listen or wanted.cert or wanted.key or wanted.plain_http:
         certificate, private_key = _https_files(changed.listen, wanted)
         changed = replace(changed, certificate=certificate, private_key=private_key)

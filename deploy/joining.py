@@ -70,7 +70,7 @@ def join(
 ) -> int:
     """Make this machine a host of the cluster that printed the token. Later, `up` and `down` start and stop it.
 
-    With none of `--data`, `--gateway` and `--monitor`, it gets only native client access.
+    With none of `--data`, `--gateway`, `--worker` and `--monitor`, it gets only native client access.
 
     Example: `crushstore join TOKEN --host 10.0.0.2 --data /mnt/a/osd --gateway --detach`
     """

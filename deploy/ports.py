@@ -13,6 +13,7 @@ BACKLOG = 4096
 # Offsets from the S3 port, of the ports that only a cluster of several hosts uses.
 JOIN_OFFSET = 3
 MONITOR_OFFSET = 4
+WORKER_OFFSET = 7
 FIRST_OSD_OFFSET = 10
 LAST_OFFSET = 299
 
@@ -67,5 +68,7 @@ def check_daemon_ports(config: Config) -> None:
     listen(config.address, config.port + JOIN_OFFSET, "joining hosts").close()
     if config.local_monitor:
         listen(*split_endpoint(config.local_monitor.endpoint), "the monitor").close()
+    if config.worker:
+        listen(config.address, config.port + WORKER_OFFSET, "jobs").close()
     for osd in config.osds:
         listen(*split_endpoint(osd.endpoint), f"osd.{osd.id}").close()

@@ -5,7 +5,7 @@ import sys
 
 from crushstore.folder import Config, Folder
 from deploy.child import Program
-from deploy.ports import Ports
+from deploy.ports import WORKER_OFFSET, Ports, endpoint
 from monitors.etcd import member
 
 CORES_FOR_EACH_GATEWAY = 3
@@ -13,7 +13,7 @@ MOST_GATEWAYS = 16
 
 # Front ends go first so that they can finish their requests, and the monitor before the OSDs so that it does not
 # record their leaving as failures.
-STOP_ORDER = ("manager", "gateway", "monitor", "etcd", "osd")
+STOP_ORDER = ("worker", "manager", "gateway", "monitor", "etcd", "osd")
 
 
 def _python(folder: Folder, module: str, *arguments: object) -> tuple[str, ...]:
@@ -34,6 +34,9 @@ def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, P
     for osd in config.osds:
         if not osd.stopped:
             wanted[f"osd.{osd.id}"] = Program(_python(folder, "osd", "--id", osd.id, "--data", folder.data_path(osd)))
+    if config.worker:
+        agent = _python(folder, "crushstore.mapreduce.agent", "--endpoint", endpoint(config, WORKER_OFFSET))
+        wanted["worker"] = Program(agent)
     if ports:
         files = "--cert", folder.path / config.certificate, "--key", folder.path / config.private_key
         tls = files if config.certificate else ()
