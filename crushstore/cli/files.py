@@ -134,7 +134,7 @@ async def _find_for_removal(
         with suppress(MissingError):
             gone = await look_up(namespace, path)
             hidden = Remote(gone.bucket, gone.key, is_folder=recursive)
-            if versions and await anext(_contents(hidden, versions), None):
+            if versions and await anext(_contents(hidden, versions), None) is not None:
                 return [hidden]
         if force:
             return []
