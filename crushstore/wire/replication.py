@@ -93,6 +93,7 @@ class Fetch(_Part, tag=5):
 
 class Fetched(_Part, tag=5):
     value: memoryview | None
+    sound: bool = False  # The copy is whole, and whatever it has at that address, if anything, is undamaged.
 
 
 class Done(_Part, tag=6):

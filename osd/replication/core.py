@@ -20,14 +20,14 @@ from crushstore.wire.messages import (
 )
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ScrubResult
-from crushstore.wire.replication import Fetch, Fetched, Probe
+from crushstore.wire.replication import Fetch, Probe
 from osd.replication.context import Context
 from osd.replication.copies import Copy, empty_history
 from osd.replication.follower import Follower
 from osd.replication.jobs import Job, Jobs
 from osd.replication.leader import Leader, Link
 from osd.replication.leases import Leases
-from osd.replication.listing import good_value
+from osd.replication.listing import fetched
 from osd.replication.recovery import feed, resign
 from osd.replication.requests import Requests
 from osd.replication.scrub import check
@@ -175,7 +175,7 @@ class Core:
         context, pg, body = self.context, question.pg, question.body
         follower = self._followers.get(pg)
         if isinstance(body, Fetch):
-            connection.send(Answer(question.ticket, Fetched(good_value(context, body.address, body.checksum))))
+            connection.send(Answer(question.ticket, fetched(context, pg, body)))
         elif follower is not None and follower.link == question.link and follower.connection is connection:
             follower.answer(question)
         elif isinstance(body, Probe) and question.epoch > context.epoch:

@@ -45,6 +45,7 @@ class Leader:
         self.serving = False
         self.serving_since = 0.0
         self.ended = False
+        self.stalled = False  # Its own copy is damaged, and it feeds nobody while a better one may turn up.
         self.memory: dict[str, dict[Any, Any]] = {}
         self.parked: list[Asked] = []
         self.lost: dict[bytes, int] = {}  # Checksums of records that no member has a good copy of.

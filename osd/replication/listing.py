@@ -3,6 +3,7 @@
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from crushstore.wire.replication import Fetch, Fetched
 from osd.replication.context import Context
 from osd.store.records import DamagedError
 
@@ -37,3 +38,11 @@ def good_value(context: Context, address: bytes, checksum: int) -> memoryview | 
         return memoryview(context.records.value(row)) if row and row[2] == checksum else None
     except DamagedError:
         return None
+
+
+def fetched(context: Context, pg: int, fetch: Fetch) -> Fetched:
+    if (value := good_value(context, fetch.address, fetch.checksum)) is not None:
+        return Fetched(value)
+    row, copy = context.records.row(fetch.address), context.copies.by_pg.get(pg)
+    undamaged = row is None or good_value(context, fetch.address, row[2]) is not None
+    return Fetched(None, undamaged and copy is not None and copy.whole)

@@ -74,7 +74,7 @@ def _differences(leader: Leader, link: Link, probed: Probed) -> Job[list[Record]
         try:
             records = _take(leader, addresses, most_bytes)
         except DamagedError as error:
-            yield from repair(leader, error.address)
+            yield from repair(leader, error.address, may_compare=link.osd not in leader.members)
         else:
             return None if addresses else records
     return None
@@ -120,7 +120,7 @@ def _fill(leader: Leader, link: Link) -> Job[None]:
             try:
                 records = _take(leader, todo, context.tuning.patch_bytes)
             except DamagedError as error:
-                yield from repair(leader, error.address)
+                yield from repair(leader, error.address, may_compare=link.osd not in leader.members)
                 continue
             yield from ask(link, Patch(records, last=False))
             yield from give_way(context, began)

@@ -3,7 +3,7 @@
 import logging
 
 from crushstore.wire.osd_reports import ScrubResult
-from crushstore.wire.replication import Compare, Differs, Fetch
+from crushstore.wire.replication import Compare, Differs, Fetch, Fetched
 from osd.replication.jobs import Job, LinkLostError, ask, give_way
 from osd.replication.leader import Leader
 from osd.replication.listing import DAMAGED_CHECKSUM, digest, good_value, list_range
@@ -15,14 +15,17 @@ _MOST_LOST_NAMED = 100
 log = logging.getLogger(__name__)
 
 
-def repair(leader: Leader, address: bytes) -> Job[None]:
-    """Mend the primary's own record, or note it in `leader.lost`. The checksum names the value, so any copy will do."""
+def repair(leader: Leader, address: bytes, may_compare: bool = True) -> Job[None]:
+    """Mend the primary's own record, or note it in `leader.lost`. The checksum names the value, so any copy will do.
+
+    Members can be compared only if they are aligned, so whoever is aligning one passes False.
+    """
     context = leader.context
     if (row := context.records.row(address)) is None:
         return
     checksum = row[2]
     context.counters["damaged_records"] += 1
-    value = yield from _fetch(
+    value, sound = yield from _fetch(
         leader, [osd for osd in leader.members[1:] if context.map.osds[osd].up], address, checksum
     )
     if (row := context.records.row(address)) is None or row[2] != checksum:
@@ -32,10 +35,35 @@ def repair(leader: Leader, address: bytes) -> Job[None]:
         context.counters["repaired_records"] += 1
         log.warning("repaired %r from another copy", name_and_key(address))
         return
-    if leader.serving:  # The checksum itself may be what is damaged: then the other members agree on another one.
-        yield from check(leader, address, address + b"\0", ScrubResult())
+    if leader.serving and may_compare:
+        # The checksum itself may be what is damaged: then the other members agree on another one.
+        while (yield from check(leader, address, address + b"\0", ScrubResult())) == address:
+            pass
+    else:
+        yield from _spare_better_copies(leader, address, sound)
     if (row := context.records.row(address)) and row[2] == checksum and good_value(context, address, checksum) is None:
         _note_lost(leader, address, checksum)
+
+
+def _spare_better_copies(leader: Leader, address: bytes, sound: bool) -> Job[None]:
+    """Return only if no member can have a readable version, which passing the record on as lost would destroy."""
+    context = leader.context
+
+    def awaited() -> list[int]:
+        return [osd for osd in leader.members if not context.map.osds[osd].up and not context.map.osds[osd].drained]
+
+    if sound:
+        log.warning("%r is damaged here, so another member must lead PG %d", name_and_key(address), leader.pg)
+        leader.proposal, context.news = leader.members[1:], True
+    elif absent := awaited():
+        advice = f"Bring it back, or give the record up with: crushstore osd remove {absent[0]}"
+        log.error(
+            "%r is damaged here, so PG %d waits for osd.%d. %s", name_and_key(address), leader.pg, absent[0], advice
+        )
+    leader.stalled = True
+    while sound or awaited():  # A new primary, or a member's return, ends the term and this job with it.
+        yield _RETRY_SECONDS
+    leader.stalled = False
 
 
 def _note_lost(leader: Leader, address: bytes, checksum: int) -> None:
@@ -44,17 +72,20 @@ def _note_lost(leader: Leader, address: bytes, checksum: int) -> None:
     leader.context.news = True
 
 
-def _fetch(leader: Leader, osds: list[int], address: bytes, checksum: int) -> Job[memoryview | None]:
+def _fetch(leader: Leader, osds: list[int], address: bytes, checksum: int) -> Job[tuple[memoryview | None, bool]]:
+    """Return the value if one of these has it, and whether one has something else there that is undamaged."""
+    sound = False
     for osd in osds:
         while True:
             try:
-                value: memoryview | None = (yield from ask(leader.links[osd], Fetch(address, checksum))).value
+                answer: Fetched = yield from ask(leader.links[osd], Fetch(address, checksum))
                 break
             except LinkLostError:
                 yield _RETRY_SECONDS
-        if value is not None:
-            return value
-    return None
+        if answer.value is not None:
+            return answer.value, True
+        sound |= answer.sound
+    return None, sound
 
 
 def scrub(leader: Leader, result: ScrubResult, discard_lost: bool = False) -> Job[None]:
@@ -84,7 +115,7 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
         wrong = len(votes) - good.count(winner)
         value = None
         if wrong and winner is not None and (value := good_value(context, address, winner)) is None:
-            value = yield from _fetch(
+            value, _ = yield from _fetch(
                 leader, [osd for osd in leader.members[1:] if votes[osd] == winner], address, winner
             )
         if wrong and (written := leader.copy.addresses_after(index)) is None:

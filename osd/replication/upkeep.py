@@ -22,6 +22,7 @@ class Upkeep:
         context = self._context
         osds = context.map.osds
         moving = [self._leaders[pg] for pg in context.map.pinned if pg in self._leaders]
+        moving = [leader for leader in moving if not leader.stalled]
         running = sum(not link.required for leader in moving for link in leader.links.values())
         for leader in sorted(moving, key=lambda leader: (sum(osds[osd].up for osd in leader.members), leader.pg)):
             for osd in context.layout.targets(leader.pg):
