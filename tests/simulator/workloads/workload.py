@@ -1,0 +1,37 @@
+"""What the simulator asks of a workload."""
+
+import asyncio
+
+
+class Workload:
+    """Its state is the checker's notebook, which all clients share and no crash erases."""
+
+    def __init__(self, cluster):
+        self.cluster, self.world, self.random = cluster, cluster.world, cluster.world.random
+        self.stopping = False
+        self.answers = 0
+
+    @staticmethod
+    def adapt(plan, random):
+        return plan
+
+    async def set_up(self, client):
+        """Runs once, before any fault."""
+
+    async def run(self, client):
+        """Runs in each client until `stopping`, and from the start after that client has crashed."""
+        raise NotImplementedError
+
+    async def check(self, client):
+        """Runs once the cluster is clean."""
+
+    def why_unfinished(self):
+        """Name background work that must still happen."""
+
+    def check_records(self, records):
+        """Look at everything that is stored, by address."""
+
+    async def think(self):
+        """Calls come in bursts."""
+        if self.random.random() < 0.5:
+            await asyncio.sleep(self.random.expovariate(0.5 / self.cluster.plan.think_seconds))
