@@ -114,6 +114,8 @@ def choose_members(
     pool = [osd for osd in dict.fromkeys(members + (asked or ())) if osd != distrusted]
     live = [osd for osd in pool if osd in up]
     dead = [osd for osd in pool if osd not in up]
+    if live and len(live) == enough - 1 and distrusted is not None and distrusted in up:
+        return (*live, distrusted)
     if len(live) < enough:
         return (*live, *dead) if distrusted is None else (*live, *dead, distrusted)
     if all(osd in live for osd in wanted):

@@ -111,6 +111,8 @@ async def test_frozen_osd_is_down_after_the_silence(world):
 async def test_a_pause_of_the_monitor_blames_nobody(world):
     for osd in (1, 2):
         world.osds[osd].frozen = True
+    await asyncio.sleep(0.03)
+    world.osds[0].beacon()
     asyncio.get_running_loop().clock.now += 60
     await asyncio.sleep(1)
     for osd in (1, 2):
