@@ -34,6 +34,7 @@ class Code(StrEnum):
     EXISTS = "Exists"
     NOT_EMPTY = "NotEmpty"
     NOT_A_FOLDER = "NotAFolder"
+    IS_A_FOLDER = "IsAFolder"
     STALE = "Stale"  # The name no longer means the file that was opened, or a lock on it has expired.
     LOCKED = "Locked"
     TOO_MANY_LINKS = "TooManyLinks"

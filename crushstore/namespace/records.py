@@ -5,7 +5,9 @@ from typing import Literal
 import msgspec
 
 ADMIN = "admin"  # The user who owns what native clients create.
+ACL_ATTRIBUTE = "acl"  # Says who may use a file, so a copy does not inherit it.
 NULL_VERSION = "null"  # The id of a version written while versioning was off.
+CONTENT_ATTRIBUTES = "bytes:"  # Attributes whose names start so describe the bytes, and go when a flush changes them.
 
 
 class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -118,6 +120,19 @@ class Condition(Record, frozen=True):
     file_id: int | None = None
     size: int | None = None
     modified_seconds: int | None = None
+    twin_absent: bool = False  # `a/` must not exist for `a`, nor `a` for `a/`.
+
+    @property
+    def needs_content(self) -> bool:
+        return self.etag not in (None, "*") or (self.not_etag, self.size, self.modified_seconds) != (None, None, None)
+
+    def matches(self, head: Head) -> bool:
+        return (
+            self.etag in (None, "*", head.etag)
+            and self.not_etag != head.etag
+            and self.size in (None, head.size)
+            and self.modified_seconds in (None, head.modified_ns // 10**9)
+        )
 
 
 IF_ABSENT = Condition(absent=True)
@@ -154,7 +169,8 @@ class Deleted(Record):
     existed: bool
     version: str | None = None  # The marker that was added or the version that was named.
     delete_marker: bool = False
-    unlinked: Head | None = None  # The name's head, if it was a hard link.
+    file_id: int = 0
+    link: int = 0  # If the name was a hard link.
 
 
 class Upload(Record):

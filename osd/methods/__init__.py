@@ -1,1 +1,31 @@
 """The methods that run on objects. Importing this package registers them all."""
+
+from osd.methods import (
+    chunks,
+    fences,
+    files,
+    images,
+    listing,
+    move_records,
+    open_files,
+    registries,
+    shard_chore,
+    splits,
+    uploads,
+    worker_hosts,
+)
+
+__all__ = [
+    "chunks",
+    "fences",
+    "files",
+    "images",
+    "listing",
+    "move_records",
+    "open_files",
+    "registries",
+    "shard_chore",
+    "splits",
+    "uploads",
+    "worker_hosts",
+]

@@ -1,0 +1,50 @@
+"""The way in: a cluster's users and buckets."""
+
+from typing import Self
+
+from crushstore.client import Client
+from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.bucket_moves import create_bucket
+from crushstore.namespace.bucket_records import BucketInfo, BucketSettings
+from crushstore.namespace.names import REGISTRY
+from crushstore.namespace.records import ADMIN
+from crushstore.namespace.registry_calls import ListBuckets
+from crushstore.namespace.route import Guard
+from crushstore.namespace.session import Session
+from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.users import Users
+
+
+class Namespace:
+    """Belongs to its client's event loop. Calls that run at the same time travel together, so gather many."""
+
+    def __init__(self, client: Client, tuning: Tuning | None = None) -> None:
+        self.client = client
+        self.users = Users(client)
+        self._session = Session(client, tuning or Tuning())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the client too."""
+        await self._session.close()
+        self.client.close()
+
+    async def create_bucket(self, name: str, *, owner: str = ADMIN, settings: BucketSettings | None = None) -> Bucket:
+        return Bucket(self._session, await create_bucket(self._session, name, owner, settings or BucketSettings()))
+
+    async def bucket(self, name: str, *, guard: Guard | None = None, fresh: bool = False) -> Bucket:
+        """A handle with cached settings, unless `fresh`. No shard acts on old ones: see `Bucket`."""
+        table = None if fresh else self._session.tables.get(name)
+        return Bucket(self._session, table or await self._session.look_up(name), guard)
+
+    async def list_buckets(self, owner: str | None = None) -> list[BucketInfo]:
+        """In order of name, without `settings.documents`."""
+        infos: list[BucketInfo] = []
+        while page := await self.client.call(REGISTRY, ListBuckets(infos[-1].name if infos else "")):
+            infos += page
+        return [info for info in infos if owner in (None, info.owner)]

@@ -1,0 +1,90 @@
+"""Writes the chunks of one blob in parallel and in bounded memory, under a reservation and a hold."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from crushstore.errors import MethodError
+from crushstore.namespace.calls import AbandonBlob, ReserveBlob, WriteChunk
+from crushstore.namespace.holds import blob_hold, ignore
+from crushstore.namespace.names import chunk_name
+from crushstore.namespace.route import Route
+
+_T = TypeVar("_T")
+_RESERVE_CHUNKS = 16
+
+
+class Blob:
+    """One task at a time may use it. Each attempt at a write has its own, so no two share a chunk's name."""
+
+    def __init__(self, route: Route, key: bytes, size_hint: int = 0, *, counts: bool = True) -> None:
+        self.id = route.client.environment.random.randbytes(16)
+        self.key = key
+        self.chunk_bytes = route.session.tuning.chunk_bytes
+        self.count = 0
+        self._route = route
+        self._size_hint = size_hint
+        self._counts = counts  # Its bytes add to the file, so a quota may refuse them early.
+        self._bytes = 0
+        self._reserved = 0
+        self._writing: deque[asyncio.Future[None]] = deque()
+        self._hold = route.session.holds.take(blob_hold(self.id))
+        self._may_be_committed = False
+
+    async def add(self, data: bytes | memoryview) -> int:
+        """Start writing the next chunk, and return where it starts in the blob."""
+        session = self._route.session
+        self._bytes += len(data)
+        if self.count == self._reserved:
+            hinted = -(-self._size_hint // self.chunk_bytes)
+            count = hinted if hinted > self.count else self.count + max(_RESERVE_CHUNKS, self.count // 4)
+            expected = max(self._size_hint, self._bytes) if self._counts else 0
+            await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
+            self._reserved = count
+        while len(self._writing) >= session.tuning.parallel_chunks:
+            await self._wait_for_oldest()
+        await session.write_slots.acquire()
+        try:
+            future = session.client.call(chunk_name(self.id, self.count), WriteChunk(memoryview(data)))
+        except BaseException:
+            session.write_slots.release()
+            raise
+        future.add_done_callback(lambda _: session.write_slots.release())
+        ignore(future)
+        self._writing.append(future)
+        self.count += 1
+        return (self.count - 1) * self.chunk_bytes
+
+    async def _wait_for_oldest(self) -> None:
+        # A write that failed stays in the queue, so the blob can never be committed without it.
+        await asyncio.shield(self._writing[0])
+        self._writing.popleft()
+
+    async def drain(self) -> None:
+        while self._writing:
+            await self._wait_for_oldest()
+
+    async def committing(self, commit: Awaitable[_T]) -> _T:
+        """Await the call that refers to this blob. Only a refusal shows that it did not take effect."""
+        uncertain, self._may_be_committed = self._may_be_committed, True
+        try:
+            return await commit
+        except MethodError:
+            self._may_be_committed = uncertain
+            raise
+
+    def hand_over(self) -> None:
+        """Leave the chunks to whatever call comes next. If that never takes them, their reservation runs out."""
+        self._may_be_committed = True
+
+    def close(self) -> None:
+        if not self._hold.released and self.count and not self._may_be_committed:
+            self._route.session.in_background(self._abandon())
+        self._hold.release()
+
+    async def _abandon(self) -> None:
+        """The reservation would do, unless it was collected while this client was paused and chunks came after."""
+        await asyncio.gather(*self._writing, return_exceptions=True)
+        route = Route(self._route.session, self._route.table)
+        await route.call(AbandonBlob(0, self.key, self.id, self.count, self._bytes))

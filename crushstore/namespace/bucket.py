@@ -1,0 +1,258 @@
+"""A bucket's files: the API that every front end calls."""
+
+import builtins
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from hashlib import md5
+
+import msgspec
+
+from crushstore.errors import MethodError
+from crushstore.namespace import bucket_moves, links, listing, renames
+from crushstore.namespace.bucket_records import BucketSettings
+from crushstore.namespace.calls import DeleteFile, Found, GetFile, GetHead, LookUp, PutFile
+from crushstore.namespace.codes import Code, refusal
+from crushstore.namespace.locate import locate
+from crushstore.namespace.names import ROOT_ID, encode_key, shared_key
+from crushstore.namespace.open_file import OpenFile
+from crushstore.namespace.reader import Reader
+from crushstore.namespace.records import (
+    ACL_ATTRIBUTE,
+    ADMIN,
+    IF_ABSENT,
+    BlockLocation,
+    Change,
+    Condition,
+    Deleted,
+    Details,
+    Head,
+    Listing,
+    Step,
+    Usage,
+    VersionListing,
+    Written,
+)
+from crushstore.namespace.route import Route
+from crushstore.namespace.uploads import Uploads
+from crushstore.namespace.writer import Writer
+
+_NO_DETAILS = Details()
+
+
+class Bucket(Route):
+    """A light handle. When a shard knows newer settings, it calls `guard` with them, takes them and tries again."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def uploads(self) -> Uploads:
+        return Uploads(self)
+
+    async def configure(self, change: Callable[[BucketSettings], BucketSettings]) -> None:
+        """Change the settings on every shard at once. `change` is called again if someone else got in first."""
+        await bucket_moves.configure_bucket(self, change)
+
+    async def remove(self) -> None:
+        """Delete the bucket, which must have no versions or delete markers. Unfinished uploads are aborted."""
+        await bucket_moves.remove_bucket(self)
+
+    async def usage(self) -> Usage:
+        shards = await self.retrying(lambda table, _: self.shard_usage(table))
+        return Usage(*map(sum, zip(*map(msgspec.structs.astuple, shards), strict=True)))
+
+    async def put(
+        self,
+        key: str,
+        data: bytes | bytearray | memoryview,
+        details: Details | None = None,
+        *,
+        condition: Condition | None = None,
+        etag: str | None = None,
+    ) -> Written:
+        """Store a file of any size. A small one takes one round trip. The ETag is the MD5 unless given."""
+        session, body = self.session, memoryview(data)
+        if body.nbytes > session.tuning.inline_bytes:
+            async with self.writer(key, details, size_hint=body.nbytes, md5=etag is None) as writer:
+                await writer.write(body)
+                return await writer.commit(condition=condition, etag=etag)
+        etag = etag or md5(body, usedforsecurity=False).hexdigest()
+        call = PutFile(0, encode_key(key), session.new_id(), etag, details or _NO_DETAILS, body, condition)
+        return await (links.call_with_condition(self, call) if condition else self.call(call))
+
+    def writer(self, key: str, details: Details | None = None, *, size_hint: int = 0, md5: bool = True) -> Writer:
+        """Stream a file in. Leaving its `async with` block without `commit` abandons it."""
+        return Writer(self, encode_key(key), details or _NO_DETAILS, size_hint, md5)
+
+    async def head(self, key: str, version: str | None = None) -> Head:
+        call = GetHead(0, encode_key(key), version)
+        head = await self.call(call)
+        return await links.resolve_head(self, call, head) if head.link else head
+
+    async def _find(self, call: GetFile) -> Found:
+        found = await self.call(call)
+        return await links.resolve_file(self, call, found) if found.head.link else found
+
+    def _refuse_encrypted(self, key: str, head: Head) -> None:
+        if head.details.encrypted:
+            raise refusal(Code.ENCRYPTED, f"{self.name}/{key} is encrypted with a key that only an S3 client has")
+
+    async def open(self, key: str, version: str | None = None, *, allow_encrypted: bool = False) -> Reader:
+        """Take a snapshot of a file, in one round trip that brings a small file's bytes too."""
+        call = GetFile(0, encode_key(key), version)
+        found = await self._find(call)
+        if not allow_encrypted:
+            self._refuse_encrypted(key, found.head)
+        return Reader(self, call.key, found)
+
+    async def get(self, key: str, version: str | None = None) -> bytes:
+        reader = await self.open(key, version)
+        return await reader.read() if reader.data is None else reader.data
+
+    async def delete(
+        self,
+        key: str,
+        version: str | None = None,
+        *,
+        condition: Condition | None = None,
+        bypass_governance: bool = False,
+    ) -> Deleted:
+        """A key that does not exist is no error."""
+        call = DeleteFile(0, encode_key(key), version, condition, bypass_governance)
+        deleted = await (links.call_with_condition(self, call) if condition else self.call(call))
+        if deleted.link:
+            await links.drop_link(self, deleted.file_id, deleted.link)
+        return deleted
+
+    async def update(
+        self, key: str, change: Change, version: str | None = None, *, condition: Condition | None = None
+    ) -> Head:
+        """Change a version's details. Its bytes, ETag and `modified_ns` stay."""
+        return await links.update(self, encode_key(key), change, version, condition)
+
+    async def copy_from(
+        self, reader: Reader, key: str, details: Details | None = None, *, condition: Condition | None = None
+    ) -> Written:
+        """Copy a file from any bucket. By default its details come too, but not who owns, may use or retains it."""
+        if details is None:
+            details = msgspec.structs.replace(reader.head.details, owner=ADMIN, retention=None, legal_hold=None)
+            details.attributes = {name: value for name, value in details.attributes.items() if name != ACL_ATTRIBUTE}
+        if reader.data is not None:
+            return await self.put(key, reader.data, details, condition=condition)
+        async with self.writer(key, details, size_hint=reader.head.size) as writer, aclosing(reader.stream()) as pieces:
+            async for piece in pieces:
+                await writer.write(piece)
+            return await writer.commit(condition=condition)
+
+    async def rename(self, source: str, target: str, *, replace: bool = True, exchange: bool = False) -> int | None:
+        """Rename a file or, if the names end in a slash, a folder. A crash leaves the old name or the new one.
+
+        Returns the id of the file that was replaced, if any.
+        """
+        if not exchange:
+            return await renames.rename(self, encode_key(source), encode_key(target), replace)
+        await renames.exchange(self, encode_key(source), encode_key(target))
+        return None
+
+    async def link(self, source: str, target: str) -> Head:
+        """Give a file another name."""
+        return await renames.link(self, encode_key(source), encode_key(target))
+
+    async def remove_folder(self, folder: str) -> None:
+        """Delete the head `folder`, which ends in a slash, if nothing is under it.
+
+        A file that is put there meanwhile is safe: it implies the folder, as if it had come just after.
+        """
+        if not folder.endswith("/"):
+            raise refusal(Code.INVALID_ARGUMENT, f"the folder {folder} must end in a slash")
+        keys = [key for key, _ in (await self.list(folder, limit=2)).files]
+        if not keys:
+            raise refusal(Code.NO_SUCH_KEY, f"{self.name}/{folder} does not exist")
+        if keys != [folder]:
+            raise refusal(Code.NOT_EMPTY, f"{self.name}/{folder} is not empty")
+        await self.delete(folder)
+
+    async def has_keys_under(self, prefix: str) -> bool:
+        return bool((await self.list(prefix, limit=1)).files)
+
+    async def look_up(self, name: str, *, with_bytes: bool = False) -> tuple[Found | None, Head | None]:
+        """The file `name` and the head `name/`, in one round trip. `open_found` takes a file that came `with_bytes`."""
+        call = LookUp(0, encode_key(name), with_bytes)
+        file, folder = await self.call(call)
+        if file and file.head.link:
+            try:
+                file = await links.resolve_file(self, GetFile(0, call.key), file)
+            except MethodError as error:
+                if error.code != Code.NO_SUCH_KEY:
+                    raise
+                file = None
+        return file, folder
+
+    async def root(self, change: Change | None = None) -> Head | None:
+        """The head of the bucket's top folder, after `change` if given. None until it has been changed once."""
+        key = shared_key(ROOT_ID)
+        while True:
+            try:
+                if change is None:
+                    return await self.call(GetHead(0, key))
+                return await links.update(self, key, change, None, None)
+            except MethodError as error:
+                if error.code != Code.NO_SUCH_KEY:
+                    raise
+            if change is None:
+                return None
+            try:
+                await self.call(PutFile(0, key, ROOT_ID, "", _NO_DETAILS, memoryview(b""), IF_ABSENT))
+            except MethodError as error:
+                if error.code != Code.PRECONDITION_FAILED:
+                    raise
+
+    async def open_file(self, key: str) -> OpenFile:
+        """Open a file to read, change in place and lock."""
+        return self.open_found(key, await self._find(GetFile(0, encode_key(key))))
+
+    def open_found(self, key: str, found: Found) -> OpenFile:
+        """Open a file that was looked up a moment ago, at no cost. Its chunks are held only from now."""
+        self._refuse_encrypted(key, found.head)
+        if len(found.body) != found.head.body_bytes or len(found.pages) != len(found.head.pages):
+            raise refusal(Code.INVALID_ARGUMENT, f"{key} was looked up without its bytes")
+        return OpenFile(self, encode_key(key), found)
+
+    def new_file(self, key: str, details: Details) -> OpenFile:
+        """A file that has its id at once, and that its first flush creates, with whatever was written by then."""
+        head = Head(self.session.new_id(), 0, "", details)
+        return OpenFile(self, encode_key(key), Found(head), exists=False)
+
+    def block_locations(self, key: str, head: Head) -> builtins.list[BlockLocation] | None:
+        """Where a listed file's bytes are, at no cost. None if it is in so many pieces that only a reader knows."""
+        return None if head.pages else Reader(self, encode_key(key), Found(head)).block_locations()
+
+    async def locate(self, key: str) -> builtins.list[Step]:
+        """The objects on the way to a key, which need not exist, and to its first chunks."""
+        return await locate(self, encode_key(key))
+
+    async def list(self, prefix: str = "", *, delimiter: str = "", after: str = "", limit: int = 1000) -> Listing:
+        return await listing.list_files(self, prefix, delimiter, after, limit)
+
+    async def walk(self, prefix: str = "") -> AsyncIterator[tuple[str, Head]]:
+        """Yield every file under a prefix, in order."""
+        after: str | None = ""
+        while after is not None:
+            page = await self.list(prefix, after=after)
+            for file in page.files:
+                yield file
+            after = page.next_after
+
+    async def list_versions(
+        self,
+        prefix: str = "",
+        *,
+        delimiter: str = "",
+        after: str = "",
+        after_version: str | None = None,
+        limit: int = 1000,
+    ) -> VersionListing:
+        return await listing.list_versions(self, prefix, delimiter, after, after_version, limit)

@@ -1,0 +1,46 @@
+"""The steps from a key to the OSDs that hold it."""
+
+import itertools
+from typing import Literal
+
+from crushstore.errors import MethodError
+from crushstore.namespace.calls import GetFile
+from crushstore.namespace.codes import Code
+from crushstore.namespace.links import resolve_file
+from crushstore.namespace.names import REGISTRY, key_hash, shared_key
+from crushstore.namespace.reader import Reader
+from crushstore.namespace.records import Step
+from crushstore.namespace.route import Route
+from crushstore.placement.hashing import object_hash, pg_of
+
+MAX_CHUNKS = 1000
+
+
+async def locate(route: Route, key: bytes) -> list[Step]:
+    client = route.client
+
+    def step(role: Literal["registry", "shard", "chunk"], why: str, name: str) -> Step:
+        hashed = object_hash(name)
+        return Step(role, why, name, hashed, pg_of(hashed, client.map.pg_bits), client.members(name))
+
+    call = GetFile(0, key)
+    try:
+        reader = Reader(route, key, await resolve_file(route, call, await route.call(call)))
+    except MethodError as error:
+        if error.code != Code.NO_SUCH_KEY:
+            raise
+        reader = None
+    shard, shards = route.shard_of(key), route.table.names
+    holds = "would hold its head" if reader is None else "holds its head"
+    if reader and reader.data is not None and not reader.head.links:
+        holds += " and its bytes"
+    place = f"the key hashes to {key_hash(key):08x}, so shard {shards.index(shard) + 1} of {len(shards)} {holds}"
+    steps = [step("registry", "lists the bucket's shards; clients cache it", REGISTRY), step("shard", place, shard)]
+    if reader:
+        if reader.head.links:
+            shared = route.shard_of(shared_key(reader.head.file_id))
+            steps.append(step("shard", "holds the head that the file's hard links share", shared))
+        chunks = (block for block in reader.blocks() if block[2] not in shards)
+        for offset, length, name in itertools.islice(chunks, MAX_CHUNKS):
+            steps.append(step("chunk", f"holds bytes {offset} to {offset + length - 1}", name))
+    return steps

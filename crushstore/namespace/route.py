@@ -1,0 +1,152 @@
+"""Takes a call to its shard, past fences, old settings and quota counts."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from crushstore.errors import MethodError
+from crushstore.namespace.bucket_records import BucketInfo
+from crushstore.namespace.calls import GetUsage, KeyCall, SetCeiling, ShardCall
+from crushstore.namespace.codes import Code, Signal, refusal
+from crushstore.namespace.moves import Patience, gather_all
+from crushstore.namespace.names import key_hash
+from crushstore.namespace.records import Usage
+from crushstore.namespace.session import Session, Table
+from crushstore.wire.call import Result
+
+Guard = Callable[[BucketInfo], object]
+_T = TypeVar("_T")
+_SIGNALS = frozenset(signal.value for signal in Signal if signal is not Signal.LINKED)
+
+
+class Route:
+    __slots__ = ("client", "guard", "session", "table")
+
+    def __init__(self, session: Session, table: Table, guard: Guard | None = None) -> None:
+        self.session = session
+        self.client = session.client
+        self.table = table
+        self.guard = guard
+
+    @property
+    def info(self) -> BucketInfo:
+        return self.table.info
+
+    async def refresh(self) -> None:
+        """Take the bucket's settings from the registry."""
+        self._use(await self.session.look_up(self.info.name))
+
+    def _use(self, table: Table) -> None:
+        if table is not self.table:
+            # The guard goes first: a handle that it refuses must not be left with settings that the shards accept.
+            if self.guard:
+                self.guard(table.info)
+            self.table = table
+
+    def shard_of(self, key: bytes) -> str:
+        table = self.table
+        return table.names[bisect_right(table.lows, key_hash(key)) - 1]
+
+    async def call(self, call: KeyCall[Result]) -> Result:
+        patience = None
+        counting: asyncio.Lock | None = None
+        while True:
+            table = self.table
+            call.generation = table.generation
+            shard = table.names[bisect_right(table.lows, key_hash(call.key)) - 1]
+            try:
+                return await self.client.call(shard, call)
+            except MethodError as error:
+                if error.code not in _SIGNALS:
+                    raise
+                signal = error
+            finally:
+                if counting:
+                    counting.release()
+                    counting = None
+            patience = patience or Patience(self.client, self.session.tuning)
+            if signal.code != Signal.COUNT_USAGE:
+                await self._overcome(signal, shard, table, patience)
+                continue
+            # The lock is kept until the call has been tried again, so that two are not promised the same room.
+            patience.check()
+            await table.counting.acquire()
+            try:
+                await self.make_room(int(signal.detail), call.key)
+            except BaseException:
+                table.counting.release()
+                raise
+            counting = table.counting
+
+    async def call_shard(self, table: Table, shard: str, call: ShardCall[Result]) -> Result:
+        """Call one shard of `table`, waiting out fences. Use it under `retrying`, which handles a newer table."""
+        call.generation = table.generation
+        patience = None
+        while True:
+            try:
+                return await self.client.call(shard, call)
+            except MethodError as error:
+                if error.code != Signal.FENCED:
+                    raise
+                patience = patience or Patience(self.client, self.session.tuning)
+                await patience.wait(error, shard)
+
+    async def retrying(self, attempt: Callable[[Table, bool], Awaitable[_T]]) -> _T:
+        """Run work that spans shards until no signal stops it. It is told whether it has been tried before."""
+        patience = None
+        while True:
+            table = self.table
+            try:
+                return await attempt(table, patience is not None)
+            except MethodError as error:
+                if error.code not in _SIGNALS:
+                    raise
+                patience = patience or Patience(self.client, self.session.tuning)
+                await self._overcome(error, None, table, patience)
+
+    async def _overcome(self, signal: MethodError, shard: str | None, table: Table, patience: Patience) -> None:
+        if signal.code == Signal.FENCED:
+            await patience.wait(signal, shard)
+        elif signal.code == Signal.OTHER_GENERATION:
+            info = msgspec.msgpack.decode(signal.detail, type=BucketInfo)
+            if info.generation < table.generation:
+                await patience.pause()
+            self._use(self.session.adopt(info))
+        elif signal.code == Signal.NO_SHARD:
+            await self.refresh()
+            if self.info.id == table.info.id:
+                raise refusal(
+                    Code.MISSING_SHARD,
+                    f"a shard of the bucket {self.info.name} was lost with its placement group. See: crushstore status",
+                )
+        else:
+            await patience.pause()
+
+    async def shard_usage(self, table: Table) -> list[Usage]:
+        return await gather_all(self.call_shard(table, shard, GetUsage(0)) for shard in table.names)
+
+    async def make_room(self, needed: int, key: bytes) -> None:
+        """Count the bucket, then share what is left of its quota among the shards, with `needed` for that of `key`."""
+
+        async def attempt(table: Table, again: bool) -> None:
+            quota = table.info.settings.quota_bytes
+            if quota is None:
+                return
+            used = [usage.bytes for usage in await self.shard_usage(table)]
+            spare = quota - sum(used) - needed
+            if spare < 0:
+                raise refusal(
+                    Code.QUOTA_EXCEEDED,
+                    f"the bucket {table.info.name} holds {sum(used)} bytes, and {needed} more would pass its quota "
+                    f"of {quota}",
+                )
+            used[bisect_right(table.lows, key_hash(key)) - 1] += needed
+            await gather_all(
+                self.call_shard(table, shard, SetCeiling(0, own + spare // len(used)))
+                for shard, own in zip(table.names, used, strict=True)
+            )
+
+        await self.retrying(attempt)

@@ -1,0 +1,59 @@
+"""Chunks, which never change, and the holds that keep them from being collected."""
+
+from crushstore.namespace.calls import AreHeld, DeleteChunk, HasChunk, ReadChunk, RenewHolds, WriteChunk
+from crushstore.namespace.codes import Code, refusal
+from osd.methods.registry import StoredObject, method
+
+_DATA = b"1"  # The key is the format.
+
+
+@method
+def write_chunk(chunk: StoredObject, call: WriteChunk) -> None:
+    chunk.put(_DATA, call.data)
+
+
+@method
+def read_chunk(chunk: StoredObject, call: ReadChunk) -> bytes:
+    data = chunk.read(_DATA, call.offset, call.length)
+    if data is None or len(data) != call.length:
+        raise refusal(Code.MISSING_CHUNK, f"{chunk.name} is missing: it was lost, or its file was deleted long ago")
+    return data
+
+
+@method
+def has_chunk(chunk: StoredObject, call: HasChunk) -> bool:
+    return chunk.size(_DATA) is not None
+
+
+@method
+def delete_chunk(chunk: StoredObject, call: DeleteChunk) -> None:
+    if chunk.size(_DATA) is not None:
+        chunk.delete(_DATA)
+
+
+def _live_holds(holds: StoredObject) -> dict[int, dict[int, float]]:
+    """For each id, when the hold on each revision runs out. They are kept only in memory."""
+    now = holds.serving_seconds
+    table: dict[int, dict[int, float]] = holds.memory.setdefault("holds", {})
+    if now > holds.memory.get("pruned", 0) + 10:
+        pruned = {held: {at: end for at, end in ends.items() if end > now} for held, ends in table.items()}
+        table = {held: ends for held, ends in pruned.items() if ends}
+        holds.memory.update(holds=table, pruned=now)
+    return table
+
+
+@method
+def renew_holds(holds: StoredObject, call: RenewHolds) -> None:
+    table = _live_holds(holds)
+    for held, revision in call.holds:
+        table.setdefault(held, {})[revision] = holds.serving_seconds + call.seconds
+
+
+@method
+def are_held(holds: StoredObject, call: AreHeld) -> list[bool]:
+    now, table = holds.serving_seconds, _live_holds(holds)
+    # A new term has forgotten every hold, so everything counts as held until the holders have had time to renew.
+    return [
+        now < call.seconds or any(at <= revision and end > now for at, end in table.get(held, {}).items())
+        for held, revision in call.wanted
+    ]

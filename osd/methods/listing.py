@@ -1,0 +1,79 @@
+"""One shard's part of a listing. Its cost follows the rows that it returns, whatever else the shard holds."""
+
+from crushstore.namespace.calls import ListShard, ShardPage
+from crushstore.namespace.names import version_position
+from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, overlaps, shard_method
+from osd.methods.slot import Slot
+
+_SCAN_ROWS = 128
+_PAGE_BYTES = 1 << 20
+_STRAY_ROWS = 4096
+
+_Rows = list[tuple[bytes, bytes]]
+
+
+def _walk(shard: Shard, kind: bytes, call: ListShard, start: bytes) -> tuple[_Rows, bytes | None]:
+    """Return rows from `start`, with each common prefix as one, and the position before which all are reported."""
+    rows: _Rows = []
+    end = kind + call.prefix + PAST
+    delimiter, skip, strays = call.delimiter, len(call.prefix), shard.state.strays
+    batch = 8 if delimiter else _SCAN_ROWS
+    page_bytes = seen = 0
+    while len(rows) < call.limit and page_bytes < _PAGE_BYTES and seen < call.limit + _STRAY_ROWS:
+        batch = min(batch, call.limit - len(rows))
+        found = shard.stored.scan(kind + start, end, batch)
+        useful = len(rows)
+        for record, value in found:
+            position = record[1:]
+            if position < start:
+                continue
+            start = position + b"\0"
+            if strays and not shard.owns(record):
+                seen += 1
+                continue
+            if delimiter:
+                at = position.find(delimiter, skip, None if kind == HEAD else position.index(0))
+                if at >= 0:
+                    position, value = position[: at + len(delimiter)], b""
+                    start = position + PAST
+            rows.append((position, value))
+            page_bytes += len(record) + len(value)
+        if len(found) < batch:
+            return rows, None
+        if delimiter:
+            # Read ahead among files, and hardly at all among large folders, whose contents are skipped.
+            useful = len(rows) - useful
+            batch = min(_SCAN_ROWS, 2 * batch) if useful == batch > 1 or (rows and rows[-1][1]) else max(1, useful)
+    return rows, start
+
+
+def _versions(shard: Shard, call: ListShard, start: bytes) -> tuple[_Rows, bytes | None]:
+    """Current heads and older versions as one series. Each value starts with whether it is the key's latest."""
+    heads, heads_rest = _walk(shard, HEAD, call, start.partition(b"\0")[0])
+    older, older_rest = _walk(shard, VERSION, call, start)
+    rows = {}
+    for position, value in heads:
+        if value:
+            position, value = version_position(position, decode_head(value).sequence), b"\1" + value
+        rows[position] = value
+    for position, value in older:
+        if value:
+            head = decode_head(value)
+            latest = head.delete_marker and not Slot(shard, position[:-9]).newer(head.sequence)
+            value = bytes([latest]) + value
+        rows[position] = value
+    if heads_rest and heads_rest.endswith(b"\0"):
+        heads_rest = heads_rest[:-1] + b"\1"
+    rest = min(filter(None, (heads_rest, older_rest)), default=None)
+    return sorted(row for row in rows.items() if row[0] >= start and (rest is None or row[0] < rest)), rest
+
+
+@shard_method
+def list_shard(shard: Shard, call: ListShard) -> ShardPage:
+    shard.admit(call.generation, lambda fence: overlaps(fence, call.prefix))
+    start = max(call.start, call.prefix, b"\1")  # Shared heads sort before every key.
+    if call.kind == "versions":
+        rows, rest = _versions(shard, call, start)
+    else:
+        rows, rest = _walk(shard, HEAD if call.kind == "files" else UPLOAD, call, start)
+    return ShardPage([row[0] for row in rows], [row[1] for row in rows], rest, shard.state.folder_moves)
