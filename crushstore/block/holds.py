@@ -1,0 +1,71 @@
+"""Getting past whoever holds an image: a live holder is named, and a dead one is barred for good."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from crushstore.admin.calls import BarClient, GetEpoch
+from crushstore.block.calls import ReleaseVolume, TouchStripe
+from crushstore.block.records import CATALOG, HELD, Holder, Sighting, Volume, stripe_names
+from crushstore.client import Client
+from crushstore.errors import MethodError
+
+RENEW_SECONDS = 0.25
+DEAD_AFTER_SECONDS = 15.0
+# A pid proves little, since containers have their own. So a holder whose pid is gone must be silent as well.
+_GONE_AFTER_SECONDS = 1.0
+_POLL_SECONDS = 0.05
+
+Result = TypeVar("Result")
+
+
+def new_holder(client: Client, purpose: str) -> Holder:
+    environment = client.environment
+    return Holder(environment.random.getrandbits(63), client.id, environment.host, os.getpid(), purpose)
+
+
+def _is_dead(client: Client, sighting: Sighting) -> bool:
+    holder = sighting.holder
+    gone = holder.host == client.environment.host and not os.path.exists(f"/proc/{holder.pid}")
+    return sighting.silent_seconds >= (_GONE_AFTER_SECONDS if gone else DEAD_AFTER_SECONDS)
+
+
+async def _evict(client: Client, volume: Volume, holder: Holder) -> None:
+    await client.ask_monitor(BarClient(holder.client))
+    while holder.client not in client.map.barred:
+        await client.ask_monitor(GetEpoch())
+    # An OSD that we have no other reason to call could otherwise go on serving the holder under an older map.
+    await asyncio.gather(*(client.call(stripe, TouchStripe()) for stripe in stripe_names(volume.family)))
+    await client.call(CATALOG, ReleaseVolume(volume.name, holder.token))
+
+
+async def past_holders(
+    client: Client, attempt: Callable[[], Awaitable[Result]], *, force: bool = False, wait_seconds: float = 0.0
+) -> Result:
+    """Repeat a call of the catalog until no holder is in its way.
+
+    It fails once a holder has shown that it is alive and `wait_seconds` have passed. `force` bars a live one too.
+    """
+    first_refusal: float | None = None
+    while True:
+        waited = 0.0 if first_refusal is None else client.environment.monotonic() - first_refusal
+        try:
+            return await attempt()
+        except MethodError as error:
+            if error.code != HELD:
+                raise
+            volume, sightings = msgspec.msgpack.decode(error.detail, type=tuple[Volume, list[Sighting]])
+            others = [seen for seen in sightings if seen.holder.client != client.id]
+            dead = [seen.holder for seen in others if force or _is_dead(client, seen)]
+            alive = not others or any(seen.silent_seconds < waited for seen in sightings)
+            if not dead and alive and waited >= wait_seconds:
+                raise
+        if first_refusal is None:
+            first_refusal = client.environment.monotonic()
+        for holder in dead:
+            await _evict(client, volume, holder)
+        if not dead:
+            await asyncio.sleep(_POLL_SECONDS)

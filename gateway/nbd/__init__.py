@@ -1,0 +1,1 @@
+"""Serves one image over the Network Block Device protocol."""
