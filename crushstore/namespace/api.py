@@ -21,7 +21,7 @@ class Namespace:
     def __init__(self, client: Client, tuning: Tuning | None = None) -> None:
         self.client = client
         self.users = Users(client)
-        self._session = Session(client, tuning or Tuning())
+        self.session = Session(client, tuning or Tuning())
 
     async def __aenter__(self) -> Self:
         return self
@@ -31,16 +31,16 @@ class Namespace:
 
     async def close(self) -> None:
         """Close the client too."""
-        await self._session.close()
+        await self.session.close()
         self.client.close()
 
     async def create_bucket(self, name: str, *, owner: str = ADMIN, settings: BucketSettings | None = None) -> Bucket:
-        return Bucket(self._session, await create_bucket(self._session, name, owner, settings or BucketSettings()))
+        return Bucket(self.session, await create_bucket(self.session, name, owner, settings or BucketSettings()))
 
     async def bucket(self, name: str, *, guard: Guard | None = None, fresh: bool = False) -> Bucket:
         """A handle with cached settings, unless `fresh`. No shard acts on old ones: see `Bucket`."""
-        table = None if fresh else self._session.tables.get(name)
-        return Bucket(self._session, table or await self._session.look_up(name), guard)
+        table = None if fresh else self.session.tables.get(name)
+        return Bucket(self.session, table or await self.session.look_up(name), guard)
 
     async def list_buckets(self, owner: str | None = None) -> list[BucketInfo]:
         """In order of name, without `settings.documents`."""

@@ -62,8 +62,10 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
         info = BucketInfo(FORMAT, name, bucket_id, owner, client.environment.time_ns(), settings, lows, 1)
         try:
             async with Move(session, shard_names(info), changes_bucket=True) as move:
-                creations = [client.call(shard_name(bucket_id, low), CreateShard(info, low, move.id)) for low in lows]
-                await gather_all([*creations, client.call(BUCKET_IDS, NoteBucketId(bucket_id, True))])
+                await gather_all(
+                    client.call(shard_name(bucket_id, low), CreateShard(info, low, move.id)) for low in lows
+                )
+                await client.call(BUCKET_IDS, NoteBucketId(bucket_id, True))
                 await move.commit(Verdict(True, info=info))
             return session.adopt(info)
         except MethodError as error:

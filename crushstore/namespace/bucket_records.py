@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from crushstore.namespace.records import Record
+from crushstore.namespace.records import FrozenRecord
 
 FORMAT = 1
 
 
-class LifecycleRule(Record, frozen=True):
+class LifecycleRule(FrozenRecord, frozen=True):
     """An enabled rule. It covers a version that passes every filter."""
 
     id: str = ""
@@ -23,12 +23,12 @@ class LifecycleRule(Record, frozen=True):
     abort_upload_days: int | None = None
 
 
-class DefaultRetention(Record, frozen=True):
+class DefaultRetention(FrozenRecord, frozen=True):
     mode: Literal["GOVERNANCE", "COMPLIANCE"]
     days: int
 
 
-class BucketSettings(Record, frozen=True):
+class BucketSettings(FrozenRecord, frozen=True):
     versioning: Literal["off", "enabled", "suspended"] = "off"  # It never goes back to "off".
     object_lock: bool = False  # Needs versioning, and stays on.
     default_retention: DefaultRetention | None = None
@@ -39,7 +39,7 @@ class BucketSettings(Record, frozen=True):
     day_seconds: int = 86400  # The length of a lifecycle rule's day.
 
 
-class BucketInfo(Record, frozen=True):
+class BucketInfo(FrozenRecord, frozen=True):
     format: int
     name: str
     id: int  # Random, so that it is not reused even if the registry is lost.
@@ -50,7 +50,7 @@ class BucketInfo(Record, frozen=True):
     generation: int  # Grows with each change to `settings` or `shards`.
 
 
-class User(Record, frozen=True):
+class User(FrozenRecord, frozen=True):
     format: int
     name: str
     email: str

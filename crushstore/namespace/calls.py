@@ -1,7 +1,7 @@
 """The calls that read and change files: on a shard, on a chunk, and on the objects that keep holds."""
 # ruff: noqa: RUF012  (msgspec copies a mutable default for each instance)
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from crushstore.namespace.records import (
     Change,
@@ -85,7 +85,7 @@ class Edit(Record):
 class FlushFile(KeyCall[tuple[Head, str]]):
     """Returns the new head, and the ETag that the file had before."""
 
-    effect = "write"
+    effect: ClassVar[Literal["read", "write", "free"]] = "write"
     file_id: int
     edits: list[Edit]
     page_runs: int

@@ -1,5 +1,7 @@
 """Follows a hard link's head to the shared head that it points to."""
 
+import functools
+
 import msgspec
 
 from crushstore.errors import MethodError
@@ -74,12 +76,13 @@ def _pointer(error: MethodError) -> Head:
 
 async def call_with_condition(route: Route, call: KeyCall[Result]) -> Result:
     """A hard link's shard cannot see the file, so its condition is checked here and becomes one on the file's id."""
+    send = functools.partial(route.call, call)
     if not isinstance(call, PutFile | DeleteFile | CompleteUpload | UpdateHead) or call.condition is None:
-        return await route.call(call)
+        return await send()
     condition = call.condition
     while True:
         try:
-            return await route.call(call)
+            return await send()
         except MethodError as error:
             if error.code == Code.STALE and call.condition is not condition:
                 call.condition = condition

@@ -3,11 +3,11 @@
 
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.calls import Found, ShardCall
-from crushstore.namespace.records import Record, Usage
+from crushstore.namespace.records import FrozenRecord, Record, Usage
 from crushstore.wire.call import Call
 
 
-class MoveId(Record, frozen=True):
+class MoveId(FrozenRecord, frozen=True):
     home: str  # The object that records it. A move that changes a bucket lives in the registry.
     number: int
 

@@ -14,7 +14,11 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     pass
 
 
-class Retention(Record, frozen=True):
+class FrozenRecord(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Retention(FrozenRecord, frozen=True):
     mode: Literal["GOVERNANCE", "COMPLIANCE"]
     until_ns: int
 
@@ -47,7 +51,7 @@ class Details(Record):
     legal_hold: bool | None = None  # None: never set.
 
 
-class Run(Record, frozen=True):
+class Run(FrozenRecord, frozen=True):
     """`length` bytes of a file at `offset`, found at `start` in a blob: a numbered series of chunks."""
 
     offset: int
@@ -62,7 +66,7 @@ class Run(Record, frozen=True):
         return self.offset + self.length
 
 
-class Page(Record, frozen=True):
+class Page(FrozenRecord, frozen=True):
     """Names a record that holds `count` runs, the first of them at `offset`."""
 
     offset: int
@@ -70,7 +74,7 @@ class Page(Record, frozen=True):
     count: int
 
 
-class Lock(Record, frozen=True):
+class Lock(FrozenRecord, frozen=True):
     """An advisory lock on `start <= byte < end`. Locks of different kinds never conflict."""
 
     owner: int  # Tells apart the lockers that share one open file.
@@ -107,7 +111,7 @@ class Head(Record):
         return len(self.links) or 1
 
 
-class Condition(Record, frozen=True):
+class Condition(FrozenRecord, frozen=True):
     """What must hold of the current version, or of the one named, for a change to happen.
 
     A put with `etag` on a missing key gets `NO_SUCH_KEY`, and a delete of one succeeds. `file_id` gives `STALE`.

@@ -164,7 +164,8 @@ def _unstage(shard: Shard, move: MoveId, commit: bool, limit: int) -> bool:
 
 def _change_bucket(shard: Shard, info: BucketInfo, verdict: Verdict) -> None:
     high = shard.high
-    shard.save_state(replace(shard.state, info=info, phase="removed" if verdict.removes else "serving"))
+    # A shard that joins has seen no folder move, so all start afresh. No listing spans two generations.
+    shard.save_state(replace(shard.state, info=info, phase="removed" if verdict.removes else "serving", folder_moves=0))
     if shard.high < high and verdict.handed_over:
         shard.save_state(replace(shard.state, strays=True))
         shard.add_usage(verdict.handed_over, -1)

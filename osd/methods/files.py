@@ -36,7 +36,9 @@ def get_file(shard: Shard, call: GetFile) -> Found:
 def look_up(shard: Shard, call: LookUp) -> tuple[Found | None, Head | None]:
     slot = enter(shard, call)
     head = slot.current()
-    return head and (slot.whole(head) if call.with_bytes else Found(head)), slot.twin()
+    if head is None:
+        return None, slot.twin()
+    return slot.whole(head) if call.with_bytes else Found(head), slot.twin()
 
 
 def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: int = 0) -> Head | None:
