@@ -23,6 +23,7 @@ CONFIG_NAME = "crushstore.json"
 DEFAULT_PORT = 9000
 EVERY_ADDRESS = ("0.0.0.0", "::")
 REGION = "us-east-1"
+WEBHDFS_TOKEN_PATH = "/oauth2/token"
 # A daemon that exits with this is not restarted, and its last line on stderr says why. It is EX_CONFIG.
 EXIT_DO_NOT_RESTART = 78
 
