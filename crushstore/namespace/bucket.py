@@ -147,14 +147,23 @@ class Bucket(Route):
                 await writer.write(piece)
             return await writer.commit(condition=condition)
 
-    async def rename(self, source: str, target: str, *, replace: bool = True, exchange: bool = False) -> int | None:
+    async def rename(
+        self,
+        source: str,
+        target: str,
+        *,
+        replace: bool = True,
+        exchange: bool = False,
+        check: renames.Check | None = None,
+    ) -> int | None:
         """Rename a file or, if the names end in a slash, a folder. A crash leaves the old name or the new one.
 
-        Returns the id of the file that was replaced, if any.
+        `check` is called with each file's old key, new key and head while nobody can change them, and may raise to
+        stop the rename. Returns the id of the file that was replaced, if any.
         """
         if not exchange:
-            return await renames.rename(self, encode_key(source), encode_key(target), replace)
-        await renames.exchange(self, encode_key(source), encode_key(target))
+            return await renames.rename(self, encode_key(source), encode_key(target), replace, check)
+        await renames.exchange(self, encode_key(source), encode_key(target), check)
         return None
 
     async def link(self, source: str, target: str) -> Head:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, aclosing
 
 from msgspec.structs import replace
@@ -27,10 +27,16 @@ def _is_folder(name: bytes) -> bool:
     return name.endswith(b"/")
 
 
+Check = Callable[[str, str, Head], object]
+
+
 class _Names:
     """One attempt at a move of names. A name is a key or, if it ends in a slash, everything under it."""
 
-    def __init__(self, route: Route, table: Table, names: Iterable[bytes], sources: Iterable[bytes]) -> None:
+    def __init__(
+        self, route: Route, table: Table, names: Iterable[bytes], sources: Iterable[bytes], check: Check | None = None
+    ) -> None:
+        self._check = check
         # A route of its own keeps to this table, whatever other calls on the bucket learn meanwhile.
         self.route = Route(route.session, table)
         self._table = table
@@ -116,6 +122,8 @@ class _Names:
         key = target + parcel.key[len(source) :]
         if len(key) > KEY_BYTES:
             raise refusal(Code.KEY_TOO_LONG, f"{self.path(parcel.key)} would get a key of over {KEY_BYTES} bytes")
+        if self._check:
+            self._check(parcel.key.decode(), key.decode(), parcel.file.head)
         if parcel.key == source and (posix := parcel.file.head.details.posix):
             posix.ctime_ns = self.route.client.environment.time_ns()
         return Parcel(key, parcel.file)
@@ -142,25 +150,27 @@ class _Names:
             raise refusal(Code.NO_SUCH_KEY, f"{self.path(source)} does not exist")
 
 
-async def rename(route: Route, source: bytes, target: bytes, may_replace: bool) -> int | None:
+async def rename(route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None) -> int | None:
     if _is_folder(source) != _is_folder(target):
         raise refusal(Code.INVALID_ARGUMENT, "both names end in a slash, for a folder, or neither does")
     if _is_folder(source):
-        await _rename_folder(route, source, target, may_replace)
+        await _rename_folder(route, source, target, may_replace, check)
     elif source == target:
         await route.call(GetHead(0, source))
         if not may_replace:
             raise refusal(Code.EXISTS, f"{route.info.name}/{target.decode()} already exists")
-    elif old := await _rename_file(route, source, target, may_replace):
+    elif old := await _rename_file(route, source, target, may_replace, check):
         if old.link and route.info.settings.versioning == "off":
             await drop_link(route, old.file_id, old.link)
         return old.file_id
     return None
 
 
-async def _rename_file(route: Route, source: bytes, target: bytes, may_replace: bool) -> Head | None:
+async def _rename_file(
+    route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None
+) -> Head | None:
     async def attempt(table: Table, again: bool) -> Head | None:
-        names = _Names(route, table, [source, target], [source])
+        names = _Names(route, table, [source, target], [source], check)
         async with names.move:
             await names.fence(again)
             file, old, folder = await gather_all(names.file(key) for key in (source, target, target + b"/"))
@@ -177,12 +187,12 @@ async def _rename_file(route: Route, source: bytes, target: bytes, may_replace: 
     return await route.retrying(attempt)
 
 
-async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace: bool) -> None:
+async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None) -> None:
     if target.startswith(source) and target != source:
         raise refusal(Code.INVALID_ARGUMENT, f"{source.decode()} cannot move into itself")
 
     async def attempt(table: Table, again: bool) -> None:
-        names = _Names(route, table, [source, target], [source])
+        names = _Names(route, table, [source, target], [source], check)
         async with names.move:
             await names.fence(again)
             if not await names.file(source) and not await names.has_files(source):
@@ -203,7 +213,7 @@ async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace
     await route.retrying(attempt)
 
 
-async def exchange(route: Route, one: bytes, other: bytes) -> None:
+async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) -> None:
     """Each name is a file or a folder, and stays what it is: `a/` and `b` become `b/` and `a`."""
     stems = [name.removesuffix(b"/") for name in (one, other)]
     if not all(stems) or any(map(_is_folder, stems)):
@@ -215,7 +225,7 @@ async def exchange(route: Route, one: bytes, other: bytes) -> None:
     pairs = [(one, stems[1] + one[len(stems[0]) :]), (other, stems[0] + other[len(stems[1]) :])]
 
     async def attempt(table: Table, again: bool) -> None:
-        names = _Names(route, table, [name for pair in pairs for name in pair], [one, other])
+        names = _Names(route, table, [name for pair in pairs for name in pair], [one, other], check)
         async with names.move:
             await names.fence(again)
             for source, target in pairs:

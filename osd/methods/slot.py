@@ -175,10 +175,10 @@ class Slot:
             self.shard.delete(HEAD + self.key)
         else:
             self._unarchive(head)
+        self._dropped(head)
         if self.versioning != "off" and not self.current() and (latest := self.older()) and not latest.delete_marker:
             self._unarchive(latest)
             self.rewrite(latest)
-        self._dropped(head)
 
     def _dropped(self, head: Head) -> None:
         self.shard.count(head, -1)
