@@ -121,10 +121,10 @@ class _Host:
                 await readiness.until_in_touch(supervisor, in_touch)
             for path in self._start.new_osds:
                 await supervisor.obey(orders.AddOsd(str(path), None))
-            serving = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
+            started = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
             _tell_systemd()
             if self._release_parent:
-                self._release_parent(0 if serving else 1)
+                self._release_parent(0 if started else 1)
             await asyncio.Event().wait()
 
     async def _keep_in_touch(self, supervisor: Supervisor, in_touch: asyncio.Event) -> None:
@@ -145,6 +145,9 @@ class _Host:
     async def _announce(self, supervisor: Supervisor, status: Status | None) -> bool:
         for daemon in readiness.broken(supervisor):
             note(f"warning: {readiness.explain(supervisor, daemon)}")
+        if readiness.awaits_other_hosts(supervisor, status):
+            note("warning: this host is up, and serves once enough of the others are.\nSee: crushstore status")
+            return True
         if status is None or not status.serving:
             # It stays up: mending it takes commands that need it running, or hosts that are still to come.
             why = f"{status.pgs.total - status.pgs.serving} of its PGs do not serve" if status else "no monitor answers"

@@ -55,10 +55,19 @@ def _others_are_ready(supervisor: Supervisor, status: Status) -> bool:
     return all(child.ready.is_set() for child in supervisor.children.values() if child.program.signals_ready)
 
 
+def awaits_other_hosts(supervisor: Supervisor, status: Status | None) -> bool:
+    """After an outage, the first hosts to start cannot serve until more of them do."""
+    config = supervisor.folder.config()
+    if status is None:
+        return any(monitor.host != config.host for monitor in config.monitors)
+    absent = {osd.host for osd in status.osds if not osd.up} | {each.host for each in status.monitors if not each.up}
+    return not status.serving and bool(absent - {config.host})
+
+
 async def until_serving(supervisor: Supervisor, in_touch: asyncio.Event) -> Status | None:
     """The status at the end of the wait, which may not be serving. None if no monitor answered."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    status = None
+    started = time.monotonic()
+    deadline, status = started + PATIENCE_SECONDS, None
     while (now := time.monotonic()) < deadline:
         failures = _broken_osds(supervisor)
         if in_touch.is_set():
@@ -72,5 +81,7 @@ async def until_serving(supervisor: Supervisor, in_touch: asyncio.Event) -> Stat
                 deadline = min(deadline, now + STRAGGLER_SECONDS)
             elif failures or any(osd.stopped for osd in supervisor.folder.config().osds):
                 deadline = min(deadline, now + FAILOVER_SECONDS)
+        if now - started > FAILOVER_SECONDS and awaits_other_hosts(supervisor, status):
+            break
         await asyncio.sleep(POLL_SECONDS)
     return status
