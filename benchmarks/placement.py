@@ -1,6 +1,6 @@
 """Balance, data movement and cost of the map, on clusters of 10, 100 and 1,000 OSDs.
 
-    python benchmarks/placement.py [--osds N]... [--adds K]
+    python -m benchmarks.placement [--osds N]... [--adds K]
 
 No daemon runs: this drives the monitor's own transition function. Times are CPU times.
 """
@@ -61,6 +61,7 @@ def measure(count: int, adds: int, mixed: bool) -> dict[str, str]:
     _, cold = timed(lambda: [layout.members(pg) for pg in layout.pgs])
     _, warm = timed(lambda: [layout.members(pg) for _ in range(50) for pg in layout.pgs])
     failed, failure = timed(lambda: advance(layout, changes.mark_down(layout, {0: 1})))
+    encoded, encoding = timed(lambda: encode_map(failed.map))
     row = {
         "OSDs": f"{count:,}{', two sizes' if mixed else ''}",
         "PGs": f"{len(layout.pgs):,}",
@@ -68,13 +69,13 @@ def measure(count: int, adds: int, mixed: bool) -> dict[str, str]:
         "Lookup, first": f"{cold / len(layout.pgs) * 1e6:.0f} µs",
         "Lookup, again": f"{warm / 50 / len(layout.pgs) * 1e9:.0f} ns",
         "Map change, a failure": f"{failure * 1e3:.1f} ms",
-        "Map size": f"{len(encode_map(failed.map)) / 1024:.1f} KiB",
+        "Map size": f"{len(encoded) / 1024:.1f} KiB",
+        "Encoding it for every OSD": f"{encoding * count * 1e3:.1f} ms",
     }
-    worst, moved, seconds, splits = fullest(layout, layout.wanted), [], [], []
+    worst, moved, seconds = fullest(layout, layout.wanted), [], []
     for osd in range(count, count + adds):
-        bits = layout.map.pg_bits
         layout, ratio, took = add_one(layout, make_osd(osd, chance.randrange(hosts), racks, chance.choice(weights)))
-        (moved if layout.map.pg_bits == bits else splits).append(ratio)
+        moved.append(ratio)
         seconds.append(took)
         worst = max(worst, fullest(layout, layout.wanted))
     return row | {
@@ -82,7 +83,8 @@ def measure(count: int, adds: int, mixed: bool) -> dict[str, str]:
         "Fullest, balanced, worst": f"{worst:.3f}x",
         "Moved by an add, mean": f"{statistics.mean(moved):.2f}x",
         "Moved by an add, worst": f"{max(moved):.2f}x",
-        "Moved by an add that splits": ", ".join(f"{ratio:.1f}x" for ratio in splits) or "none did",
+        "PGs after the adds": f"{len(layout.pgs):,}",
+        "Map size after the adds": f"{len(encode_map(layout.map)) / 1024:.1f} KiB",
     }
 
 

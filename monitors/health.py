@@ -147,7 +147,10 @@ def _stopped_pgs(census: Census) -> Iterator[Problem]:
         if len(copying) == len(pgs):
             action = "Nothing: each is being copied to another OSD, and serves again when that is done."
         else:
-            action = "Bring one of them back. If they are gone for good, add an OSD and drain them: crushstore osd add"
+            action = (
+                "Bring one of them back. Otherwise these PGs are copied to other OSDs when healing starts. "
+                "If there are no others: crushstore osd add"
+            )
         summary = f"{_pgs(pgs, 'has', 'have')} too few live copies and cannot be read or written"
         yield Problem("pgs_waiting", "error", summary, why, action, _filled(census, copying))
     if pgs := by_state["peering"]:

@@ -33,9 +33,9 @@ def _can_serve(client: Client, name: str) -> bool:
     return sum(client.map.osds[osd].up for osd in client.members(name)) >= client.map.settings.min_copies
 
 
-async def _scrub_pg(client: Client, name: str) -> ScrubResult:
+async def _scrub_pg(client: Client, name: str, call: ScrubPg) -> ScrubResult:
     """A large PG takes hours, so the call is given up by the state of the PG and not by the clock."""
-    answer = client.call(name, ScrubPg(), seconds=_PG_SECONDS)
+    answer = client.call(name, call, seconds=_PG_SECONDS)
     try:
         while _can_serve(client, name):
             if (await asyncio.wait([answer], timeout=_PATIENCE_SECONDS))[0]:
@@ -45,7 +45,7 @@ async def _scrub_pg(client: Client, name: str) -> ScrubResult:
         answer.cancel()
 
 
-async def scrub_cluster(client: Client, advanced: Callable[[int, int], None]) -> ScrubReport:
+async def scrub_cluster(client: Client, advanced: Callable[[int, int], None], discard_lost: bool) -> ScrubReport:
     """`advanced` is told how many PGs are done, and of how many."""
     report, bits = ScrubReport(), client.map.pg_bits
     waiting = [pg_range(pg, bits) for pg in reversed(range(1 << bits))]
@@ -54,7 +54,7 @@ async def scrub_cluster(client: Client, advanced: Callable[[int, int], None]) ->
         while waiting:
             first, end = waiting.pop()
             try:
-                result = await _scrub_pg(client, name_at(first, ""))
+                result = await _scrub_pg(client, name_at(first, ""), ScrubPg(discard_lost))
             except UnavailableError:
                 report.unavailable_pgs.append(pg_of(first, client.map.pg_bits))
             else:

@@ -39,6 +39,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("config", "crushstore.cli.config:config", "Show and change the cluster's settings."),
         ("maintenance", "crushstore.cli.maintenance:maintenance", "Hold healing off during planned downtime."),
         ("scrub", "crushstore.cli.scrub:scrub", "Check every copy, and repair from good ones."),
+        ("lost", "crushstore.cli.lost:lost", "Report what PGs with no copy left held, and accept the loss."),
         ("recover", "deploy.recover:recover", "Bring a cluster back from its OSDs' disks."),
         ("monitor", "monitors.commands:monitor", "List and remove monitors, and move the map to etcd."),
         ("restart", "deploy.rolling:restart", "Restart this host's daemons, one at a time."),

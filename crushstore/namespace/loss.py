@@ -1,15 +1,16 @@
-"""When every copy of some PGs is gone: what went with them, and how the rest is made to work again."""
+"""What went with PGs that have no copy left, as far as the rest can tell, and mending the namespace afterwards."""
 
-from collections.abc import AsyncIterator, Collection
-from typing import Literal
+from collections.abc import AsyncIterator, Collection, Iterable
 
 import msgspec
 
-from crushstore.errors import MethodError
+from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.calls import GetFile, HasChunk, ListShard
+from crushstore.namespace.calls import HasChunk, ListShard
 from crushstore.namespace.codes import Code
+from crushstore.namespace.content import chunk_pieces
 from crushstore.namespace.move_calls import CreateShard
 from crushstore.namespace.moves import gather_all
 from crushstore.namespace.names import (
@@ -17,130 +18,185 @@ from crushstore.namespace.names import (
     HASHES,
     REGISTRY,
     USERS,
+    chunk_name,
     first_shards,
     shard_end,
     shard_name,
     shard_names,
     shared_key,
 )
-from crushstore.namespace.reader import Reader
 from crushstore.namespace.records import Head
-from crushstore.namespace.registry_calls import DescribeShard, ListBucketIds, NoteBucketId, RestoreBucket
-from crushstore.namespace.route import Route
+from crushstore.namespace.registry_calls import DescribeShard, GetBucket, ListBucketIds, NoteBucketId, RestoreBucket
 from crushstore.namespace.session import Table
 from crushstore.placement.hashing import object_hash, pg_of
 
 _PAGE_ROWS = 1000
 
 
-class Loss(msgspec.Struct, omit_defaults=True):
-    kind: Literal["users", "registry", "shard", "file"]
-    message: str
-    bucket: str = ""
-    key: str = ""
-    version: str = ""
+class DamagedFile(msgspec.Struct):
+    key: str
+    version: str | None  # None for the current one.
+    size: int
+    lost_bytes: int
 
 
-class Mended(msgspec.Struct):
-    buckets: list[str]  # Found again through their shards, and put back in the registry.
-    shards: dict[str, int]  # For each bucket, how many were made anew, empty.
+class BucketLoss(msgspec.Struct):
+    name: str
+    lost_fraction: float = 0  # Of its keys. Their names went with their shards.
+    unread_fraction: float = 0  # In shards that exist, but do not serve just now.
+    files_seen: int = 0
+    damaged: list[DamagedFile] = []
 
 
-class _Survey:
-    def __init__(self, namespace: Namespace, pgs: Collection[int], accepted: bool) -> None:
+class LossReport(msgspec.Struct):
+    pgs: list[int]
+    osds: list[int]  # The last members of those PGs.
+    waiting_pgs: int  # They have a copy but do not serve, so what is in them could not be checked.
+    users_lost: bool
+    bucket_list_lost: bool
+    buckets_known: bool = True
+    buckets: list[BucketLoss] = []
+    # Images are a layer of their own, so the caller fills these in.
+    image_list_lost: bool = False
+    images: list[str] = []
+
+
+class Losses:
+    """`lost` are the PGs that have no live member, or whose loss has only just been accepted."""
+
+    def __init__(self, namespace: Namespace, lost: Collection[int]) -> None:
         self._namespace = namespace
         self._client = namespace.client
-        self._pgs = frozenset(pgs)
-        self._pg_bits = namespace.client.map.pg_bits
-        self._accepted = accepted
+        self._lost = set(lost)
 
-    def in_lost_pg(self, name: str) -> bool:
-        return pg_of(object_hash(name), self._pg_bits) in self._pgs
+    def _pg(self, name: str) -> int:
+        return pg_of(object_hash(name), self._client.map.pg_bits)
 
-    async def buckets(self) -> list[BucketInfo]:
-        if self._accepted or not self.in_lost_pg(REGISTRY):
-            return await self._namespace.list_buckets()
-        return [] if self.in_lost_pg(BUCKET_IDS) else await self.buckets_by_id()
+    def _live(self, pg: int) -> int:
+        return sum(self._client.map.osds[osd].up for osd in self._client.layout.members(pg))
 
-    async def buckets_by_id(self) -> list[BucketInfo]:
-        infos, after = [], -1
-        while ids := await self._client.call(BUCKET_IDS, ListBucketIds(after)):
-            for bucket_id in ids:
-                names = [shard_name(bucket_id, low) for low in first_shards(self._namespace.session.tuning.shards)]
-                known = await gather_all(
-                    self._client.call(name, DescribeShard()) for name in names if not self.in_lost_pg(name)
-                )
-                if newest := max(filter(None, known), key=lambda info: info.generation, default=None):
-                    infos.append(newest)
-            after = ids[-1]
-        return infos
+    def serves(self, name: str) -> bool:
+        return self._live(self._pg(name)) >= self._client.map.settings.min_copies
 
-    async def losses(self, info: BucketInfo) -> AsyncIterator[Loss]:
-        route = Route(self._namespace.session, Table(info))
-        lost = [low for low in info.shards if self.in_lost_pg(shard_name(info.id, low))]
-        if lost:
-            share = sum(shard_end(info, low) - low for low in lost) / HASHES
-            message = (
-                f"{len(lost)} of its {len(info.shards)} shards, so about {share:.0%} of its keys, "
-                "whose names were kept only there"
-            )
-            yield Loss("shard", message, info.name)
-        for shard in route.table.names:
-            start = None if self.in_lost_pg(shard) else b""
-            while start is not None:
-                page = await route.call_shard(route.table, shard, ListShard(0, "versions", b"", b"", start, _PAGE_ROWS))
-                start = page.rest
-                for position, value in zip(page.positions, page.values, strict=True):
-                    key, head = position[:-9], msgspec.msgpack.decode(value[1:], type=Head)
-                    if (head.runs or head.pages or head.link) and (why := await self._damage(route, key, head)):
-                        yield Loss("file", why, info.name, key.decode(), head.version)
+    def is_lost(self, name: str) -> bool:
+        return self._pg(name) in self._lost
 
-    async def _damage(self, route: Route, key: bytes, head: Head) -> str | None:
-        call = GetFile(0, shared_key(head.file_id)) if head.link else GetFile(0, key, head.version)
-        link_is_lost = "all of it: it is a hard link, and the shard with the file is lost"
-        if not self._accepted and self.in_lost_pg(route.shard_of(call.key)):
-            return link_is_lost
-        try:
-            reader = Reader(route, key, await route.call(call))
-        except MethodError as error:
-            if error.code not in (Code.NO_SUCH_KEY, Code.NO_SUCH_VERSION, Code.IS_DELETE_MARKER):
+    def _is_reborn(self, name: str) -> bool:
+        return self._pg(name) in self._client.map.reborn
+
+    async def _described(self, shards: Iterable[str]) -> list[BucketInfo]:
+        calls = [self._client.call(shard, DescribeShard()) for shard in shards if self.serves(shard)]
+        return [info for info in await gather_all(calls) if info]
+
+    async def _buckets(self) -> list[BucketInfo]:
+        """Those in the registry, and those that it has forgotten but whose shards remember them."""
+        client, found = self._client, {}
+        if self.serves(REGISTRY):
+            for listed in await self._namespace.list_buckets():
+                found[listed.id] = await client.call(REGISTRY, GetBucket(listed.name))
+        if self.serves(BUCKET_IDS) and (self._is_reborn(REGISTRY) or not self.serves(REGISTRY)):
+            after, lows = -1, first_shards(self._namespace.session.tuning.shards)
+            while ids := await client.call(BUCKET_IDS, ListBucketIds(after)):
+                for bucket_id in set(ids) - found.keys():
+                    if infos := await self._described(shard_name(bucket_id, n) for n in lows):
+                        infos += await self._described(shard_names(infos[0]))
+                        found[bucket_id] = max(infos, key=lambda info: info.generation)
+                after = ids[-1]
+        return sorted(found.values(), key=lambda info: info.name)
+
+    async def _shard_is_lost(self, shard: str) -> bool:
+        if not self.serves(shard):
+            return not self._live(self._pg(shard))
+        return self._is_reborn(shard) and not await self._described([shard])
+
+    async def _chunk_is_lost(self, chunk: str) -> bool:
+        if not self.serves(chunk):
+            return not self._live(self._pg(chunk))
+        return self._is_reborn(chunk) and not await self._client.call(chunk, HasChunk())
+
+    async def _versions(self, bucket: Bucket, shard: str) -> AsyncIterator[tuple[str, str | None, Head]]:
+        start: bytes | None = b""
+        while start is not None:
+            page = await bucket.call_shard(bucket.table, shard, ListShard(0, "versions", b"", b"", start, _PAGE_ROWS))
+            for position, value in zip(page.positions, page.values, strict=True):
+                head = msgspec.msgpack.decode(value[1:], type=Head)
+                if not head.delete_marker:
+                    yield position.partition(b"\0")[0].decode(), None if value[0] else head.version, head
+            start = page.rest
+
+    async def _damage(self, bucket: Bucket, key: str, version: str | None, head: Head) -> DamagedFile | None:
+        if head.link:
+            home = bucket.shard_of(shared_key(head.file_id))
+            if await self._shard_is_lost(home):
+                return DamagedFile(key, version, head.size, head.size)
+            if not self.serves(home):
+                return None
+        runs = list(head.runs)
+        if head.link or head.pages:
+            try:
+                reader = await bucket.open(key, version, allow_encrypted=True)
+            except MethodError as error:
+                if error.code == Code.MISSING_SHARD:
+                    return DamagedFile(key, version, head.size, head.size)
+                if error.code in (Code.NO_SUCH_KEY, Code.NO_SUCH_VERSION):
+                    return None
                 raise
-            return link_is_lost if head.link else None
-        missing = 0
-        for _, length, name in reader.blocks():
-            if name.startswith("chunk/") and self.in_lost_pg(name):
-                missing += 0 if self._accepted and await self._client.call(name, HasChunk()) else length
-        return f"{missing} of its {reader.head.size} bytes" if missing else None
+            head, runs = reader.head, reader.content.runs.touching(0, reader.head.size)
+        lost_bytes = 0
+        for run in runs:
+            for _, index, _, length in chunk_pieces(run):
+                lost_bytes += length * await self._chunk_is_lost(chunk_name(run.blob, index))
+        return DamagedFile(key, version, head.size, lost_bytes) if lost_bytes else None
 
+    async def _bucket_loss(self, info: BucketInfo) -> BucketLoss:
+        bucket, loss = Bucket(self._namespace.session, Table(info)), BucketLoss(info.name)
+        for low, shard in zip(info.shards, shard_names(info), strict=True):
+            fraction = (shard_end(info, low) - low) / HASHES
+            try:
+                if await self._shard_is_lost(shard):
+                    loss.lost_fraction += fraction
+                    continue
+                if not self.serves(shard):
+                    raise UnavailableError
+                async for version in self._versions(bucket, shard):
+                    loss.files_seen += 1
+                    if damaged := await self._damage(bucket, *version):
+                        loss.damaged.append(damaged)
+            except UnavailableError:
+                loss.unread_fraction += fraction
+        loss.damaged.sort(key=lambda damaged: damaged.key)
+        return loss
 
-async def survey_loss(namespace: Namespace, pgs: Collection[int], *, accepted: bool = False) -> AsyncIterator[Loss]:
-    """Yield what those PGs held. It asks them nothing, unless their loss was `accepted` and then mended."""
-    survey = _Survey(namespace, pgs, accepted)
-    if survey.in_lost_pg(USERS):
-        yield Loss("users", "every user and key. Users added again under the same names own their buckets as before")
-    if survey.in_lost_pg(REGISTRY) and survey.in_lost_pg(BUCKET_IDS):
-        yield Loss("registry", "both lists of buckets, so no bucket can be found")
-    elif survey.in_lost_pg(REGISTRY):
-        yield Loss("registry", "the list of buckets, which is rebuilt from their shards")
-    for info in await survey.buckets():
-        async for loss in survey.losses(info):
-            yield loss
+    async def report(self) -> LossReport:
+        layout = self._client.layout
+        report = LossReport(
+            pgs=sorted(self._lost),
+            osds=sorted({osd for pg in self._lost if not self._live(pg) for osd in layout.members(pg)}),
+            waiting_pgs=sum(0 < self._live(pg) < layout.map.settings.min_copies for pg in layout.pgs),
+            users_lost=self.is_lost(USERS),
+            bucket_list_lost=self.is_lost(REGISTRY),
+        )
+        if not self._lost and not layout.map.reborn:
+            return report
+        report.buckets_known = self.serves(REGISTRY) or self.serves(BUCKET_IDS)
+        if report.bucket_list_lost and self.is_lost(BUCKET_IDS):
+            report.buckets_known = False
+        for info in await self._buckets():
+            loss = await self._bucket_loss(info)
+            if loss.lost_fraction or loss.unread_fraction or loss.damaged:
+                report.buckets.append(loss)
+        return report
 
-
-async def mend(namespace: Namespace) -> Mended:
-    """After a loss was accepted, put back the registry and make lost shards anew. To run it again is harmless."""
-    client, mended = namespace.client, Mended([], {})
-    for info in await _Survey(namespace, (), True).buckets_by_id():
-        if await client.call(REGISTRY, RestoreBucket(info)):
-            mended.buckets.append(info.name)
-    for listed in await namespace.list_buckets():
-        bucket = await namespace.bucket(listed.name, fresh=True)
-        info = bucket.info
-        await client.call(BUCKET_IDS, NoteBucketId(info.id, True))
-        calls = zip(shard_names(info), (CreateShard(info, low, None) for low in info.shards), strict=True)
-        if made := sum(await gather_all(client.call(*call) for call in calls)):
-            mended.shards[info.name] = made
-            # A new generation makes the shards agree again on their folder moves.
-            await bucket.configure(lambda settings: settings)
-    await namespace.users.admin()
-    return mended
+    async def mend(self) -> None:
+        """Put back the list of buckets, and give each bucket empty shards for those it lost. Safe to repeat."""
+        client = self._client
+        for info in await self._buckets():
+            await client.call(REGISTRY, RestoreBucket(info))
+            await client.call(BUCKET_IDS, NoteBucketId(info.id, True))
+            reborn = [low for low in info.shards if self._is_reborn(shard_name(info.id, low))]
+            await gather_all(client.call(shard_name(info.id, low), CreateShard(info, low, None)) for low in reborn)
+            bucket = await self._namespace.bucket(info.name, fresh=True)
+            if reborn and bucket.info.id == info.id:
+                # A new generation makes the shards agree again on their folder moves.
+                await bucket.configure(lambda settings: settings)
+        await self._namespace.users.admin()
