@@ -49,7 +49,9 @@ class Server:
     def admit(self, connection: Connection) -> bool:
         """When full, make room at the cost of the clients that have kept us waiting longest."""
         if len(self.connections) >= self.limits.connections:
-            stalled = (c for c in self.connections if c.waits_for_client and (c.idle or c.stalled_seconds > STALLED_SECONDS))
+            stalled = (
+                c for c in self.connections if c.waits_for_client and (c.idle or c.stalled_seconds > STALLED_SECONDS)
+            )
             for victim in heapq.nsmallest(self.limits.connections // 32 + 1, stalled, key=lambda c: c.patience):
                 victim.abort()
                 self.forget(victim)

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
 from crushstore.errors import CrushstoreError
+from crushstore.namespace.reader import Reader
 from gateway.http.connection import Connection
+from gateway.http.messages import Piece
 
 SMALL_BYTES = 128 << 10  # A body up to this needs no turn.
+WINDOW_BYTES = 256 << 10
 STALLED_SECONDS = 5
 
 
@@ -19,8 +22,8 @@ class OverloadedError(CrushstoreError):
 class Transfers:
     """Large transfers take turns, first come first served. Small requests never wait for them."""
 
-    def __init__(self, budget_bytes: int = 256 << 20, most_bytes: int = 8 << 20, wait_seconds: float = 20) -> None:
-        self._free_bytes = budget_bytes
+    def __init__(self, budget_bytes: int = 160 << 20, most_bytes: int = 4 << 20, wait_seconds: float = 20) -> None:
+        self._budget_bytes = self._free_bytes = budget_bytes
         self._most_bytes = most_bytes  # What one streamed transfer holds, however long it is.
         self._wait_seconds = wait_seconds
         self._waiting: deque[object] = deque()
@@ -41,6 +44,24 @@ class Transfers:
             yield
         finally:
             del self._running[ticket]
+            self._free_bytes += cost
+            self._announce()
+
+    async def download(self, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece, None]:
+        """A download never waits, and leaves half the budget to uploads: without room it goes a window at a time."""
+        while start < end and (end - start <= WINDOW_BYTES or self._free_bytes <= self._budget_bytes // 2):
+            yield await reader.read(start, min(start + WINDOW_BYTES, end))
+            start += WINDOW_BYTES
+        if start >= end:
+            return
+        cost = min(end - start, self._most_bytes)
+        self._free_bytes -= cost
+        try:
+            async with aclosing(reader.stream(start, end)) as pieces:
+                async for piece in pieces:
+                    yield piece
+                    del piece
+        finally:
             self._free_bytes += cost
             self._announce()
 
