@@ -1,0 +1,325 @@
+"""The filesystem. Paths are `bucket/key`. It caches no listing, so it always sees what others have written."""
+
+import asyncio
+import datetime
+import errno
+import os
+from collections.abc import Sequence
+from contextlib import aclosing
+from glob import has_magic
+from pathlib import Path
+from typing import Any
+
+from fsspec.asyn import AsyncFileSystem, sync
+from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.utils import isfilelike, stringify_path
+
+from crushstore import folder, tree
+from crushstore.filesystem.files import BLOCK_BYTES, AsyncCrushFile, CrushFile, Upload
+from crushstore.filesystem.refusals import AsOsError
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.moves import gather_all
+from crushstore.namespace.records import IF_ABSENT, Condition, Head
+
+FILES_AT_ONCE = 128
+
+Info = dict[str, Any]
+Paths = str | Sequence[str]
+
+
+def _error(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+def _info(path: str, head: Head | None) -> Info:
+    if head is None:
+        return {"name": path, "size": 0, "type": "directory"}
+    return {"name": path, "size": head.size, "type": "file", "mtime": head.modified_ns / 1e9, "etag": head.etag}
+
+
+class _DefaultFolder:
+    """Part of the key under which fsspec caches instances, so that a change of `CRUSHSTORE_DIR` is noticed."""
+
+    def __get__(self, *_: object) -> str:
+        return str(folder.find().path)
+
+
+class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
+    """`directory` is the cluster's folder. Without it the cluster is found as the command finds it."""
+
+    protocol = "crush"
+    root_marker = ""
+    default_folder = _DefaultFolder()
+    _extra_tokenize_attributes = ("default_folder",)
+
+    def __init__(self, directory: Path | str | None = None, batch_size: int = FILES_AT_ONCE, **options: Any) -> None:
+        super().__init__(batch_size=batch_size, **options)
+        self._folder = folder.find(directory)
+        self._connecting: asyncio.Task[Namespace] | None = None
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        stripped = super()._strip_protocol(path)
+        return stripped.lstrip("/") if isinstance(stripped, str) else stripped
+
+    async def _connect(self) -> Namespace:
+        try:
+            return Namespace(await folder.connect(self._folder.path))
+        except BaseException:
+            self._connecting = None
+            raise
+
+    async def _namespace(self) -> Namespace:
+        if self._connecting is None or self._connecting.get_loop() is not asyncio.get_running_loop():
+            self._connecting = asyncio.create_task(self._connect())
+        return self._connecting.result() if self._connecting.done() else await asyncio.shield(self._connecting)
+
+    async def _locate(self, path: str) -> tuple[Bucket, str]:
+        name, _, key = self._strip_protocol(path).partition("/")
+        return await (await self._namespace()).bucket(name, fresh=not key), key
+
+    async def _info(self, path: str, **_: Any) -> Info:
+        if not (path := self._strip_protocol(path)):
+            return _info("", None)
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            head = await tree.head_or_none(bucket, key)
+            if head is None and not await tree.is_folder(bucket, key):
+                raise _error(errno.ENOENT, path)
+        return _info(path, head)
+
+    async def _isfile(self, path: str) -> bool:
+        try:
+            with AsOsError(path):
+                return await tree.head_or_none(*await self._locate(path)) is not None
+        except OSError:
+            return False
+
+    async def _ls(self, path: str, detail: bool = True, **_: Any) -> list[Info] | list[str]:
+        if path := self._strip_protocol(path):
+            with AsOsError(path):
+                rows = [row async for row in tree.children(*await self._locate(path))]
+            infos = [_info(f"{path}/{name}", head) for name, head in rows if name] if rows else [await self._info(path)]
+            infos = [info for info in infos if info["name"] != path or info["type"] == "file"]
+        else:
+            infos = [_info(bucket.name, None) for bucket in await (await self._namespace()).list_buckets()]
+        return infos if detail else [info["name"] for info in infos]
+
+    async def _find(
+        self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **options: Any
+    ) -> Any:
+        """With no limit on depth, this is one listing, however many folders there are."""
+        if maxdepth is not None or not (path := self._strip_protocol(path)):
+            return await super()._find(path, maxdepth, withdirs, detail=detail, **options)
+        found: dict[str, Info] = {}
+        try:
+            with AsOsError(path):
+                bucket, key = await self._locate(path)
+                if head := await tree.head_or_none(bucket, key):
+                    found[path] = _info(path, head)
+                async for name, head in bucket.walk(tree.prefix_of(key) + options.get("prefix", "")):
+                    full = f"{bucket.name}/{name}"
+                    if not name.endswith("/"):
+                        found[full] = _info(full, head)
+                    while withdirs and len(full := full.rpartition("/")[0]) >= len(path) and full not in found:
+                        found[full] = _info(full, None)
+        except FileNotFoundError:
+            pass
+        return dict(sorted(found.items())) if detail else sorted(found)
+
+    async def _du(self, path: str, total: bool = True, maxdepth: int | None = None, **options: Any) -> Any:
+        found = await self._find(path, maxdepth, detail=True, **options)
+        sizes = {name: info["size"] for name, info in found.items()}
+        return sum(sizes.values()) if total else sizes
+
+    def modified(self, path: str) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self.info(path).get("mtime", 0), datetime.UTC)
+
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            if not key:
+                raise _error(errno.EISDIR, path)
+            reader = await bucket.open(key)
+            return await reader.read(*slice(start, end).indices(reader.head.size)[:2])
+
+    async def _pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_: Any) -> None:
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            await bucket.put(key, value, condition=IF_ABSENT if mode == "create" else None)
+
+    async def _put_file(
+        self, lpath: str, rpath: str, mode: str = "overwrite", callback: Any = DEFAULT_CALLBACK, **_: Any
+    ) -> None:
+        if os.path.isdir(lpath):
+            await self._makedirs(rpath, exist_ok=True)
+            return
+        with AsOsError(rpath), open(lpath, "rb") as file:
+            bucket, key = await self._locate(rpath)
+            callback.set_size(size := os.fstat(file.fileno()).st_size)
+            async with bucket.writer(key, size_hint=size) as writer:
+                while data := file.read(BLOCK_BYTES):
+                    await writer.write(data)
+                    callback.relative_update(len(data))
+                await writer.commit(condition=IF_ABSENT if mode == "create" else None)
+
+    async def _get_file(self, rpath: str, lpath: Any, callback: Any = DEFAULT_CALLBACK, **_: Any) -> None:
+        try:
+            with AsOsError(rpath):
+                bucket, key = await self._locate(rpath)
+                if not key:
+                    raise _error(errno.ENOENT, rpath)
+                reader = await bucket.open(key)
+        except FileNotFoundError:
+            await self._info(rpath)
+            os.makedirs(lpath, exist_ok=True)
+            return
+        callback.set_size(reader.head.size)
+        file = lpath if isfilelike(lpath) else open(lpath, "wb")  # noqa: SIM115
+        try:
+            async with aclosing(reader.stream()) as pieces:
+                async for piece in pieces:
+                    callback.relative_update(file.write(piece))
+        finally:
+            if file is not lpath:
+                file.close()
+
+    async def _cp_file(self, path1: str, path2: str, **_: Any) -> None:
+        if await self._isdir(path1):
+            await self._makedirs(path2, exist_ok=True)
+            return
+        with AsOsError(path1):
+            (source, old), (target, new) = await self._locate(path1), await self._locate(path2)
+            await target.copy_from(await source.open(old), new)
+
+    async def _mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
+        if not create_parents and not await self._isdir(self._parent(path)):
+            raise _error(errno.ENOENT, self._parent(path))
+        await self._makedirs(path)
+
+    async def _makedirs(self, path: str, exist_ok: bool = False) -> None:
+        """The bucket too, if there is none."""
+        if await self._exists(path):
+            if exist_ok and await self._isdir(path):
+                return
+            raise _error(errno.EEXIST, path)
+        name, _, key = self._strip_protocol(path).partition("/")
+        try:
+            if not await self._exists(name):
+                with AsOsError(path):
+                    await (await self._namespace()).create_bucket(name)
+        except FileExistsError:
+            if not (key or exist_ok):
+                raise
+        if key:
+            with AsOsError(path):
+                await (await self._locate(path))[0].put(f"{key}/", b"")
+
+    async def _rmdir(self, path: str) -> None:
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            await (bucket.remove_folder(f"{key}/") if key else bucket.remove())
+
+    def rmdir(self, path: str) -> None:
+        sync(self.loop, self._rmdir, path)
+
+    async def _rm_file(self, path: str, **_: Any) -> None:
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            # In a versioned bucket a delete would leave a marker even where there was no file.
+            there = key and (bucket.info.settings.versioning == "off" or await tree.head_or_none(bucket, key))
+            if not there or not (await bucket.delete(key)).existed:
+                raise _error(errno.EISDIR if await tree.is_folder(bucket, key) else errno.ENOENT, path)
+
+    async def _rm(self, path: Paths, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
+        paths = await self._expand_path([path] if isinstance(path, str | Path) else path)
+        if "" in paths:
+            raise OSError(errno.EPERM, "name the buckets to remove")
+        if recursive and maxdepth is not None:
+            paths, recursive = [name for each in paths for name in await self._find(each, maxdepth)], False
+        if recursive:
+            removed: tuple[str, ...] = ()
+            for each in paths:
+                if not each.startswith(removed) and await self._remove_tree(each):
+                    removed += (f"{each}/",)
+            return
+        for start in range(0, len(paths), self.batch_size):
+            await gather_all(map(self._rm_file, paths[start : start + self.batch_size]))
+
+    async def _remove_tree(self, path: str) -> bool:
+        """Returns whether it was a folder."""
+        if not await self._isdir(path):
+            await self._rm_file(path)
+            return False
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            async for files in tree.pages(bucket, tree.prefix_of(key)):
+                await gather_all(bucket.delete(name) for name, _ in files)
+            if not key:
+                await bucket.remove()
+        return True
+
+    async def _mv(self, path1: Paths, path2: Paths, recursive: bool = False, maxdepth: int | None = None) -> None:
+        """As the shell's `mv`. Within a bucket each file or folder moves in one atomic step."""
+        if maxdepth is not None:
+            raise ValueError("a folder moves whole, so mv takes no maxdepth")
+        if isinstance(path2, list):
+            pairs = list(zip(path1, path2, strict=True))
+        else:
+            source, target = stringify_path(path1), stringify_path(path2)
+            if isinstance(source, str) and source.endswith("/") and await self._isdir(target):
+                source += "*"
+            many = not isinstance(source, str) or (has_magic(source) and not await self._exists(source))
+            sources = await self._expand_path(source) if many else [self._strip_protocol(source)]
+            if sources == [self._strip_protocol(target)]:
+                return
+            into = len(sources) > 1 or target.endswith("/") or await self._isdir(target)
+            pairs = [(each, f"{target.rstrip('/')}/{each.rpartition('/')[2]}" if into else target) for each in sources]
+        for old, new in pairs:
+            await self._move(self._strip_protocol(old), self._strip_protocol(new), recursive)
+
+    def mv(self, path1: Paths, path2: Paths, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
+        sync(self.loop, self._mv, path1, path2, recursive, maxdepth)
+
+    async def _mv_file(self, path1: str, path2: str) -> None:
+        await self._move(self._strip_protocol(path1), self._strip_protocol(path2), False)
+
+    async def _move(self, path1: str, path2: str, recursive: bool) -> None:
+        is_folder = (await self._info(path1))["type"] == "directory"
+        if path1 == path2:
+            return
+        with AsOsError(path1):
+            (source, old), (target, new) = await self._locate(path1), await self._locate(path2)
+            if not (old and new):
+                raise OSError(errno.EINVAL, "a bucket cannot be moved or replaced", path1)
+            if source.name == target.name:
+                await source.rename(old + "/" * is_folder, new + "/" * is_folder)
+                return
+            if is_folder and not recursive:
+                raise _error(errno.EISDIR, path1)
+            for key in [name async for name, _ in source.walk(f"{old}/")] if is_folder else [old]:
+                reader = await source.open(key)
+                await target.copy_from(reader, new + key[len(old) :])
+                await source.delete(key, condition=Condition(etag=reader.head.etag))
+
+    async def _begin(self, path: str, mode: str) -> tuple[object, Info | None]:
+        if mode not in ("rb", "wb", "xb", "ab"):
+            raise ValueError(f"the mode must be r, w, x or a, and for open_async binary, not {mode!r}")
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            if not key:
+                raise _error(errno.EISDIR, path)
+            if mode != "rb":
+                return await Upload.begin(path, bucket, key, mode), None
+            reader = await bucket.open(key)
+            return reader, _info(path, reader.head)
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> CrushFile:
+        return CrushFile(self, path, mode, *sync(self.loop, self._begin, path, mode), **options)
+
+    async def open_async(self, path: str, mode: str = "rb", compression: None = None) -> AsyncCrushFile:
+        if compression:
+            raise ValueError("open_async does not compress")
+        path = self._strip_protocol(path)
+        return AsyncCrushFile(self, path, mode, *await self._begin(path, mode))

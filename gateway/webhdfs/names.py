@@ -1,0 +1,89 @@
+"""MKDIRS, RENAME and DELETE. Each needs what S3 would ask for the same effect, for every key that it touches."""
+
+from crushstore import tree
+from crushstore.errors import MethodError
+from crushstore.namespace.codes import Code
+from crushstore.namespace.moves import gather_all
+from crushstore.namespace.records import Head
+from gateway.http import Response
+from gateway.webhdfs.call import Call, split, to_delete, to_list, to_read, to_write
+from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean
+
+_NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER)
+
+
+async def mkdirs(call: Call) -> Response:
+    if call.key:
+        await call.require(to_write(f"{call.key}/"))
+        if await tree.head_or_none(call.bucket, call.key):
+            raise RemoteError(EXISTS, f"{call.path} already exists as a file")
+        if not await tree.head_or_none(call.bucket, f"{call.key}/"):
+            await call.bucket.put(f"{call.key}/", b"", call.new_details())
+    return boolean(True)
+
+
+def _refuse_bucket(key: str) -> None:
+    if not key:
+        raise RemoteError(DENIED, "WebHDFS does not move or remove a bucket. Use a folder in it.")
+
+
+async def delete(call: Call) -> Response:
+    _refuse_bucket(call.key)
+    bucket, prefix, recursive = call.bucket, f"{call.key}/", call.flag("recursive")
+    if await tree.head_or_none(bucket, call.key):
+        await call.require(to_delete(call.key))
+        return boolean((await bucket.delete(call.key)).existed)
+    if not call.allows(to_delete(call.key)):
+        await call.require(to_delete(prefix))
+    # Nothing goes unless everything may.
+    found = False
+    async for files in tree.pages(bucket, prefix):
+        if not recursive and [key for key, _ in files] != [prefix]:
+            raise RemoteError(NOT_EMPTY, f"{call.path} is a folder that is not empty")
+        await call.require(to_list(call.key, deep=True), *(to_delete(key) for key, _ in files))
+        found = True
+    if found and not recursive:
+        await bucket.remove_folder(prefix)
+    elif found:
+        async for files in tree.pages(bucket, prefix):
+            await call.require(*(to_delete(key) for key, _ in files))
+            await gather_all(bucket.delete(key) for key, _ in files)
+    return boolean(found)
+
+
+async def rename(call: Call) -> Response:
+    """With `renameoptions`, a refusal is an error. Without, it is `false`, and a folder as target takes the source."""
+    if "destination" not in call.parameters:
+        raise RemoteError(INVALID, "RENAME needs a destination")
+    name, target = split(call.parameters["destination"])
+    _refuse_bucket(call.key)
+    if name != call.bucket_name:
+        raise RemoteError(UNSUPPORTED, "a rename is atomic, so it stays within one bucket")
+    bucket, source, options = call.bucket, call.key, call.parameters.get("renameoptions")
+    head = await tree.head_or_none(bucket, source)
+    onto_folder = source != target and await tree.is_folder(bucket, target)
+    if onto_folder and options is None:
+        target, onto_folder = tree.prefix_of(target) + source.rpartition("/")[2], False
+    _refuse_bucket(target)
+    if head is None:
+        source, target = f"{source}/", f"{target}/"
+    await call.require(
+        to_delete(source), to_write(target), to_read(source, head) if head else to_list(call.key, deep=True)
+    )
+    if head and onto_folder:
+        raise RemoteError(EXISTS, f"/{name}/{target} already exists as a folder")
+
+    def check(old: str, new: str, moved: Head) -> None:
+        call.check(to_delete(old))
+        call.check(to_write(new))
+        if moved.size or not old.endswith("/"):
+            call.check(to_read(old, moved))
+
+    replace = source == target or "overwrite" in (options or "").lower()
+    try:
+        await bucket.rename(source, target, replace=replace, check=check)
+    except MethodError as error:
+        if options is not None or error.code not in _NOT_RENAMED:
+            raise
+        return boolean(False)
+    return boolean(True) if options is None else Response(200)

@@ -1,0 +1,67 @@
+"""WebHDFS's JSON, and its errors under the names of the Java exceptions that clients turn them into."""
+
+from typing import Any
+
+import msgspec
+
+from crushstore import errors
+from crushstore.errors import CrushstoreError, MethodError
+from crushstore.namespace.codes import Code
+from gateway.access import AccessDeniedError
+from gateway.http import Response
+
+NOT_FOUND = 404, "java.io.FileNotFoundException"
+EXISTS = 403, "org.apache.hadoop.fs.FileAlreadyExistsException"
+NOT_EMPTY = 403, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"
+DENIED = 403, "org.apache.hadoop.security.AccessControlException"
+PAST_THE_END = 403, "java.io.EOFException"
+INVALID = 400, "java.lang.IllegalArgumentException"
+UNSUPPORTED = 400, "java.lang.UnsupportedOperationException"
+FAILED = 403, "java.io.IOException"
+UNAVAILABLE = 503, "java.io.IOException"
+NO_ROOM = 403, "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException"
+
+_KINDS: dict[str, tuple[int, str]] = {
+    Code.NO_SUCH_KEY: NOT_FOUND,
+    Code.NO_SUCH_BUCKET: NOT_FOUND,
+    Code.EXISTS: EXISTS,
+    Code.PRECONDITION_FAILED: EXISTS,
+    Code.NOT_EMPTY: NOT_EMPTY,
+    Code.RETAINED: DENIED,
+    Code.ENCRYPTED: DENIED,
+    Code.INVALID_KEY: INVALID,
+    Code.KEY_TOO_LONG: INVALID,
+    Code.INVALID_ARGUMENT: INVALID,
+    Code.INVALID_BUCKET_NAME: INVALID,
+    Code.QUOTA_EXCEEDED: NO_ROOM,
+    errors.FULL: NO_ROOM,
+}
+
+
+class RemoteError(CrushstoreError):
+    def __init__(self, kind: tuple[int, str], message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def as_json(value: Any, status: int = 200) -> Response:
+    """With no Content-Type: to parse one, Spark's Hadoop client needs a Jersey class that Spark does not ship."""
+    return Response(status, {"X-Content-Type-Options": "nosniff"}, msgspec.json.encode(value))
+
+
+def boolean(value: bool) -> Response:
+    return as_json({"boolean": value})
+
+
+def failure(error: CrushstoreError) -> Response:
+    match error:
+        case RemoteError():
+            status, name = error.kind
+        case AccessDeniedError():
+            status, name = DENIED
+        case MethodError():
+            status, name = _KINDS.get(error.code, FAILED)
+        case _:
+            status, name = UNAVAILABLE
+    thrown = {"exception": name.rpartition(".")[2], "javaClassName": name, "message": str(error)}
+    return as_json({"RemoteException": thrown}, status)

@@ -1,0 +1,190 @@
+import json
+import random
+import time
+import uuid
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import httpx
+import pytest
+
+from gateway.webhdfs.tokens import token_for
+
+LARGE = random.Random(1).randbytes((9 << 20) + 1)
+
+
+class WebHdfs:
+    def __init__(self, cluster, bucket, **options):
+        self.http = httpx.Client(base_url=cluster.folder.config().webhdfs_url, trust_env=False, timeout=60, **options)
+        self.bucket = bucket
+
+    def __call__(self, method, op, key, content=None, **parameters):
+        url = f"/webhdfs/v1/{self.bucket}/{quote(key)}"
+        return self.http.request(method, url, params={"op": op, **parameters}, content=content, follow_redirects=True)
+
+    def rename(self, source, target, **parameters):
+        return self("PUT", "RENAME", source, destination=f"/{self.bucket}/{target}", **parameters)
+
+
+def thrown(response):
+    return response.json()["RemoteException"]["exception"]
+
+
+@pytest.fixture
+def admin(cluster, bucket):
+    return WebHdfs(cluster, bucket, auth=(cluster.access_key, cluster.secret_key))
+
+
+@pytest.fixture(scope="module")
+def user(cluster):
+    return cluster.json("user", "add", f"spark-{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def guest(cluster, bucket, user):
+    return WebHdfs(cluster, bucket, auth=(user["access_key"], user["secret_key"]))
+
+
+@pytest.fixture
+def set_policy(cluster, bucket, user):
+    def set_policy(*rules):
+        principal = {"AWS": f"arn:aws:iam::{user['name']}:root"}
+        statements = [
+            {"Effect": effect, "Principal": principal, "Action": action, "Resource": f"arn:aws:s3:::{bucket}{keys}"}
+            for effect, action, keys in rules
+        ]
+        cluster.s3().put_bucket_policy(Bucket=bucket, Policy=json.dumps({"Statement": statements}))
+
+    return set_policy
+
+
+def test_files_go_in_and_come_out(admin, fs, bucket):
+    key = "a b/é+%20=1"
+    assert admin("PUT", "CREATE", key, LARGE).status_code == 201
+    assert fs.cat_file(f"{bucket}/{key}") == admin("GET", "OPEN", key).content == LARGE
+    assert admin("GET", "OPEN", key, offset=5, length=3).content == LARGE[5:8]
+    assert admin("GET", "OPEN", key, offset=len(LARGE)).content == b""
+    assert thrown(admin("GET", "OPEN", key, offset=len(LARGE) + 1)) == "EOFException"
+    assert thrown(admin("PUT", "CREATE", key, b"x")) == "FileAlreadyExistsException"
+    assert thrown(admin("PUT", "CREATE", key, b"x", data="true")) == "FileAlreadyExistsException"
+    assert thrown(admin("PUT", "CREATE", "a b", b"x", overwrite="true")) == "FileAlreadyExistsException"
+    status = admin("GET", "GETFILESTATUS", key)
+    assert "content-type" not in status.headers
+    assert status.json()["FileStatus"]["length"] == len(LARGE)
+    blocks = admin("GET", "GETFILEBLOCKLOCATIONS", key).json()["BlockLocations"]["BlockLocation"]
+    assert [(block["length"], block["hosts"]) for block in blocks] == [(len(LARGE), [fs._folder.config().host])]
+
+
+def test_an_upload_that_breaks_off_stores_nothing(cluster, admin, fs, bucket):
+    def pieces():
+        yield LARGE
+        raise KeyError
+
+    fs.pipe(f"{bucket}/x", b"old")
+    with pytest.raises(KeyError):
+        admin("PUT", "CREATE", "x", pieces(), data="true", overwrite="true")
+    assert admin("GET", "OPEN", "x").content == b"old"
+
+
+def test_folders_and_renames_follow_hdfs(admin, fs, bucket):
+    fs.pipe({f"{bucket}/{key}": key.encode() for key in ("d/1", "d/sub/2", "file")})
+    assert admin("PUT", "MKDIRS", "empty").json() == {"boolean": True}
+    listed = admin("GET", "LISTSTATUS", "").json()["FileStatuses"]["FileStatus"]
+    assert [(each["pathSuffix"], each["type"][0]) for each in listed] == [("d", "D"), ("empty", "D"), ("file", "F")]
+    assert admin("GET", "LISTSTATUS", "empty").json()["FileStatuses"]["FileStatus"] == []
+    summary = admin("GET", "GETCONTENTSUMMARY", "d").json()["ContentSummary"]
+    assert (summary["directoryCount"], summary["fileCount"], summary["length"]) == (2, 2, 10)
+    for source, target in ("nothing", "new"), ("d/1", "file"), ("d", "file"), ("d/1", "d"):
+        assert admin.rename(source, target).json() == {"boolean": target == "d"}
+    assert admin.rename("d", "empty").json() == {"boolean": True}
+    assert thrown(admin.rename("empty/d/1", "file", renameoptions="NONE")) == "FileAlreadyExistsException"
+    assert admin.rename("empty/d/1", "file", renameoptions="OVERWRITE").status_code == 200
+    assert fs.cat(fs.find(bucket)) == {f"{bucket}/empty/d/sub/2": b"d/sub/2", f"{bucket}/file": b"d/1"}
+    assert thrown(admin("DELETE", "DELETE", "empty")) == "PathIsNotEmptyDirectoryException"
+    assert thrown(admin("DELETE", "DELETE", "", recursive="true")) == "AccessControlException"
+    assert [admin("DELETE", "DELETE", "empty", recursive="true").json()["boolean"] for _ in range(2)] == [True, False]
+    assert thrown(admin("GET", "GETFILESTATUS", "empty")) == "FileNotFoundException"
+
+
+def test_what_is_malformed_or_not_there_is_refused(admin, fs, bucket):
+    fs.pipe(f"{bucket}/x", b"x")
+    for method, op in ("POST", "APPEND"), ("PUT", "SETPERMISSION"), ("GET", "DELETE"), ("GET", ""):
+        assert thrown(admin(method, op, "x")) == "UnsupportedOperationException"
+    assert thrown(admin("PUT", "RENAME", "x", destination="/other/x")) == "UnsupportedOperationException"
+    for response in (
+        admin("GET", "OPEN", "x", offset="-1"),
+        admin("PUT", "CREATE", "x", overwrite="maybe"),
+        admin.rename("x", "../y"),
+        admin.http.get(f"/webhdfs/v1/{bucket}/%ff?op=OPEN"),
+        admin.http.get(f"/webhdfs/v1/{bucket}/%00?op=OPEN"),
+    ):
+        assert thrown(response) == "IllegalArgumentException"
+
+
+def test_only_a_right_key_or_a_live_token_is_accepted(cluster, fs, bucket):
+    fs.pipe(f"{bucket}/x", b"secret")
+    keys = SimpleNamespace(access_key=cluster.access_key, secret_key=cluster.secret_key)
+    form = {"grant_type": "client_credentials", "client_id": keys.access_key, "client_secret": keys.secret_key}
+    nobody = WebHdfs(cluster, bucket)
+    token = nobody.http.post("/oauth2/token", data=form).json()["access_token"]
+    assert nobody.http.post("/oauth2/token", data=form | {"client_secret": "wrong é"}).status_code == 400
+
+    def read(authorization):
+        return WebHdfs(cluster, bucket, headers={"Authorization": authorization})("GET", "OPEN", "x")
+
+    assert read(f"Bearer {token}").content == b"secret"
+    forged = token_for(SimpleNamespace(access_key=keys.access_key, secret_key="wrong"), int(time.time()) + 99)
+    for response in (
+        nobody("GET", "OPEN", "x", **{"user.name": "admin"}),
+        read(f"Bearer {token_for(keys, int(time.time()) - 1)}"),
+        read(f"Bearer {forged}"),
+        read("Basic !"),
+        WebHdfs(cluster, bucket, auth=(keys.access_key, "wrong"))("GET", "OPEN", "x"),
+    ):
+        assert thrown(response) == "AccessControlException"
+
+
+def test_another_user_gets_nothing_by_default(guest, fs, bucket):
+    fs.pipe(f"{bucket}/d/x", b"secret")
+    for key in ("d/x", "d", "missing"):
+        reads = "OPEN", "GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETCONTENTSUMMARY", "GETFILEBLOCKLOCATIONS"
+        answers = [guest("GET", op, key) for op in reads] + [guest("PUT", op, key) for op in ("CREATE", "MKDIRS")]
+        answers += [guest("DELETE", "DELETE", key, recursive="true"), guest.rename(key, "new")]
+        assert set(map(thrown, answers)) == {"AccessControlException"}
+    assert guest.http.get("/webhdfs/v1/?op=LISTSTATUS").json() == {"FileStatuses": {"FileStatus": []}}
+
+
+def test_a_policy_covers_every_key_that_a_folder_operation_touches(guest, set_policy, fs, bucket):
+    files = {f"{bucket}/{key}": b"x" for key in ("d/open", "d/secret/x", "e/kept", "e/other", "f/x")}
+    fs.pipe(files)
+    set_policy(
+        ("Allow", "s3:*", "*"),
+        ("Deny", "s3:GetObject", "/d/secret/*"),
+        ("Deny", "s3:DeleteObject", "/e/kept"),
+        ("Deny", "s3:PutObject", "/g/x"),
+    )
+    assert guest("GET", "OPEN", "d/open").content == b"x"
+    for refused in (
+        guest("GET", "OPEN", "d/secret/x"),
+        guest.rename("d", "moved"),
+        guest.rename("d/secret/x", "moved"),
+        guest.rename("e", "moved"),
+        guest.rename("f", "g"),
+        guest("DELETE", "DELETE", "e", recursive="true"),
+    ):
+        assert thrown(refused) == "AccessControlException"
+    assert fs.cat(fs.find(bucket)) == files
+    assert guest.rename("f", "h").json() == {"boolean": True}
+
+
+def test_a_revoked_policy_stops_an_upload_under_way(guest, set_policy, fs, bucket):
+    set_policy(("Allow", "s3:*", "*"))
+
+    def pieces():
+        # More than the sockets hold, so the gateway has let the upload begin.
+        yield from [LARGE] * 3
+        set_policy(("Allow", "s3:ListBucket", ""))
+        yield b"end"
+
+    assert thrown(guest("PUT", "CREATE", "x", pieces(), data="true")) == "AccessControlException"
+    assert not fs.exists(f"{bucket}/x")
