@@ -178,13 +178,12 @@ async def test_a_write_that_fails_leaves_no_trace_in_the_index(monkeypatch):
     client = MemoryClient()
     images = await filled(client, MIB)
     async with images.open("a", "a test") as disk:
-        client.stripes()[0].damaged = True
-        with pytest.raises(MethodError):
-            await disk.zero(512, 1000)  # Its hole is made, and then the edge cannot be read.
-        with pytest.raises(MethodError):
-            await disk.write(0, b"b" * 4096)
-        client.stripes()[0].damaged = False
-        assert set(await disk.read(0, MIB)) == set(b"a")
+        for change in (disk.zero(512, MIB // 2), disk.write(0, b"b" * (MIB // 2))):
+            client.stripes()[0].damaged = True
+            with pytest.raises(MethodError):
+                await change  # The patch is added, and then folding fails.
+            client.stripes()[0].damaged = False
+            assert set(await disk.read(0, MIB)) == set(b"a")
 
 
 @in_loop
