@@ -76,7 +76,9 @@ class Storm:
             self.network.tap = None
             if sprung.done():
                 self._focus = sprung.result()
-                await asyncio.sleep(self.random.choice((0, 1, 3)) * self.random.random() * self.network.latency_seconds)
+                await asyncio.sleep(
+                    self.random.choice((0, 0, 1, 3)) * self.random.random() * self.network.latency_seconds
+                )
 
     def pick(self, machines):
         machines = [machine for machine in machines if not machine.retired] or list(machines)
@@ -199,11 +201,27 @@ async def partition(storm):
 @fault
 async def firewall(storm):
     """Refused connections count as a death at once, so the cluster moves on while the OSD still runs."""
-    pairs = _divide(storm)
+    await _wall_off(storm, _divide(storm))
+
+
+@fault
+async def usurp(storm):
+    """A primary and one of its clients are walled off together, so neither hears that another has taken over."""
+    cluster, random = storm.cluster, storm.random
+    inside = [
+        f"osd.{cluster.layout.members(random.choice(cluster.layout.pgs))[0]}",
+        random.choice(cluster.clients).name,
+    ]
+    cluster.world.note(f"APART {inside}")
+    outward = [(near, far.name) for near in inside for far in cluster.machines if far.name not in inside]
+    await _wall_off(storm, outward + [(far, near) for near, far in outward], 0.6, 1)
+
+
+async def _wall_off(storm, pairs, *seconds):
     for end in list(storm.network.ends):
         if (end.name, end.other.name) in pairs:
             end.reset()
-    await storm.raising(storm.network.walls, pairs)
+    await storm.raising(storm.network.walls, pairs, *seconds)
 
 
 @fault

@@ -14,8 +14,12 @@ _MOST_STATES = 300_000
 class Operation:
     call: Any
     start: int
+    reads: bool  # It is known to change nothing.
     end: float = inf
     result: Any = UNKNOWN
+
+    def allows(self, result):
+        return self.end == inf or self.result == result
 
     def __str__(self):
         return f"[{self.start}, {self.end}] {self.call!r:.150} -> {self.result!r:.300}"
@@ -28,8 +32,8 @@ class History:
         self._world, self._name, self._state, self._step = world, name, state, step
         self.operations = []
 
-    def begin(self, call):
-        self.operations.append(operation := Operation(call, next(self._world.order)))
+    def begin(self, call, reads=False):
+        self.operations.append(operation := Operation(call, next(self._world.order), reads))
         if self._world.trace:
             self._world.note(f"CALL {self._name} {operation}")
         return operation
@@ -45,7 +49,7 @@ class History:
 
     def check(self):
         answered = [operation for operation in self.operations if operation.end != inf]
-        open_ended = [operation for operation in self.operations if operation.end == inf]
+        open_ended = [operation for operation in self.operations if operation.end == inf and not operation.reads]
         # Each is the first answered call not yet placed, those placed after it, the open ones used, and the state.
         stack = [(0, 0, 0, self._state)]
         seen = {}
@@ -71,6 +75,10 @@ class History:
                 if not placed >> at & 1:
                     horizon = min(horizon, answered[at].end)
                     candidates.append(at)
+            # A read that fits now loses nothing by going first.
+            if reads := [at for at in candidates if answered[at].reads and self._step(state, answered[at])]:
+                stack.append((first, placed | sum(1 << at for at in reads), used, state))
+                continue
             for at, operation in enumerate(open_ended):
                 if operation.start < horizon and not used >> at & 1:
                     stack += [(first, placed, used | 1 << at, after) for after in self._step(state, operation)]

@@ -1,6 +1,6 @@
 """What a seed decides before the run starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from crushstore.placement.cluster_map import Settings
 from osd.replication.tuning import Tuning
@@ -23,6 +23,7 @@ class Plan:
     faults: tuple[str, ...]
     traps: tuple[str, ...]  # Kinds of message that a fault may wait for. Empty means any.
     last_blackout: bool  # Cut all power before the checks.
+    options: dict = field(default_factory=dict)  # Choices that the workload would otherwise draw.
 
 
 def draw_plan(random, fault_names):

@@ -52,6 +52,7 @@ class World:
         self.processes = []
         self.queue = []
         self.order = itertools.count()
+        self.patches = contextlib.ExitStack()  # Undone when the run is over.
         self._error = None
 
     def note(self, text):
@@ -97,6 +98,7 @@ class World:
             for process in self.processes:
                 process.unwind()
             self.current = None
+            self.patches.close()
             asyncio._set_running_loop(None)
             sys.set_asyncgen_hooks(*hooks)
             if collecting:

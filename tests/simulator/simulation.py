@@ -17,7 +17,7 @@ from tests.simulator.faults import FAULTS, Storm
 from tests.simulator.plan import draw_plan
 from tests.simulator.scheduler import Violation, World
 
-WORKLOADS = {"records": "Records"}
+WORKLOADS = {"records": "Records", "files": "Files"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ def simulate(seed, workload="records", *, trace=None, messages=False, **changes)
 
 def _changed(plan, changes):
     for name, value in changes.items():
-        if isinstance(value, dict):
+        if name in ("settings", "tuning"):
             part = getattr(plan, name)
             value = (dataclasses.replace if dataclasses.is_dataclass(part) else msgspec.structs.replace)(part, **value)
         plan = dataclasses.replace(plan, **{name: value})

@@ -1,7 +1,6 @@
 """Replication alone, by methods of its own: registers, counters, appends, conditions, scans and large values."""
 
 import asyncio
-from math import inf
 
 from xxhash import xxh32_intdigest
 
@@ -106,7 +105,7 @@ def _step(state, operation):
         state = frozenset(model.items())
     except MethodError as error:
         result = error.code
-    return [state] if operation.end == inf or operation.result == result else []
+    return [state] if operation.allows(result) else []
 
 
 class Records(Workload):
@@ -127,16 +126,18 @@ class Records(Workload):
         )
 
     async def run(self, client):
-        await asyncio.gather(*[self._lane(client) for _ in range(self.random.choice((1, 2)))])
+        # One that only reads is not held up by a primary that can no longer write.
+        read_share = 1 if self.random.random() < 0.3 else self._read_share
+        await asyncio.gather(*[self._lane(client, read_share) for _ in range(self.random.choice((1, 2)))])
 
-    async def _lane(self, client):
+    async def _lane(self, client, read_share):
         random = self.random
         while not self.stopping:
             name = random.choice(self._hot if random.random() < 0.85 else list(self._histories))
             seconds = random.choice((30, 30, 30, 30, 0.3))
-            if random.random() < 0.1:
+            if random.random() < 0.15 * (1 - read_share):
                 await self._use_blob(client, seconds)
-            elif random.random() < self._read_share:
+            elif random.random() < read_share:
                 await self._call(client, name, SimRead(random.choice((*_KEYS, None))), seconds)
             else:
                 await self._call(client, name, self._any_write(), seconds)
@@ -152,14 +153,12 @@ class Records(Workload):
 
     async def _call(self, client, name, call, seconds):
         history = self._histories[name]
-        operation = history.begin(call)
+        operation = history.begin(call, call.effect == "read")
         try:
             result = await client.call(name, call, seconds=seconds)
         except UnavailableError:
             if seconds == PATIENCE_SECONDS:
                 raise Violation("stuck", f"{name} is unavailable although nothing is wrong") from None
-            if call.effect == "read":
-                history.forget(operation)
             return
         except MethodError as error:
             if error.code == FULL:

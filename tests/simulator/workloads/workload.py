@@ -8,6 +8,7 @@ class Workload:
 
     def __init__(self, cluster):
         self.cluster, self.world, self.random = cluster, cluster.world, cluster.world.random
+        self.patches = cluster.world.patches
         self.stopping = False
         self.answers = 0
 

@@ -1,0 +1,49 @@
+"""Guards of the real code, removed on purpose. Each comes with the faults that make its absence matter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from tests.simulator.scheduler import Violation
+from tests.simulator.simulation import simulate
+
+
+@dataclass(frozen=True)
+class Mutation:
+    name: str
+    apply: Any
+    workload: str
+    kinds: tuple[str, ...]  # The checks that should notice.
+    changes: dict
+
+    def catches(self, seeds):
+        """Yield each seed that fails with the guard removed, and how."""
+        with pytest.MonkeyPatch.context() as patch:
+            self.apply(Patcher(patch))
+            for seed in seeds:
+                try:
+                    simulate(seed, self.workload, **self.changes)
+                except Violation as violation:
+                    yield seed, violation
+
+
+class Patcher:
+    def __init__(self, patch):
+        self.set = patch.setattr
+        self.set_item = patch.setitem
+
+    def around(self, owner, name):
+        """Replace a function with the decorated one, which gets the real one as its first argument."""
+        real = getattr(owner, name)
+        return lambda wrapper: self.set(owner, name, lambda *args, **named: wrapper(real, *args, **named))
+
+
+def mutations(workload):
+    """Return a list, and a decorator that adds to it."""
+    found = []
+
+    def mutation(kinds, **changes):
+        return lambda apply: found.append(Mutation(apply.__name__, apply, workload, tuple(kinds.split()), changes))
+
+    return found, mutation
