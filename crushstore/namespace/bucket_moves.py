@@ -13,6 +13,7 @@ from crushstore.namespace.move_calls import (
     Fence,
     ImportRecords,
     IsShardEmpty,
+    IsSplitWorthwhile,
     Verdict,
     WatchShard,
 )
@@ -146,6 +147,8 @@ async def _split(route: Route, low: int) -> None:
             await copy(None)
             if position - before < limit // 2 + 1:
                 break
+        if not await client.call(old, IsSplitWorthwhile(usage.shard_bytes)):
+            return
         await _fence_latest(route, move, info.id, low, high)
         while await copy(None):
             pass

@@ -137,6 +137,12 @@ class WatchShard(Call[str]):
     low: int
 
 
+class IsSplitWorthwhile(Call[bool]):
+    """It is not if one key's versions fill the shard. The shard then waits, in this term, until it has doubled."""
+
+    upper_bytes: int
+
+
 class ExportRecords(Call[Records]):
     """Return watched records from `start` on or, without one, those that changed since `position`."""
 

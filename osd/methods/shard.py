@@ -107,6 +107,7 @@ class Shard:
         self.ledger_changed = False
         self.ceiling = -1  # This shard's part of the quota. A client sets it when asked.
         self.watch: Watch | None = None
+        self.split_floor = 0
         self._take(state)
         self.fences = [msgspec.msgpack.decode(value, type=Fence) for _, value in self.records(FENCE)]
         saved = stored.get(LEDGER)
@@ -192,8 +193,8 @@ class Shard:
 
     @property
     def too_large(self) -> bool:
-        # A shard with one file gains nothing from a split, however large that is.
-        return self.usage.shard_bytes > self.stored.settings.shard_split_bytes and self.usage.files > 1
+        size = self.usage.shard_bytes
+        return size > self.stored.settings.shard_split_bytes and size > self.split_floor
 
     def admit(self, generation: int, blocks: Callable[[Fence], bool] = lambda fence: fence.whole) -> None:
         # Fences come first: while settings change, the caller may already know the next generation.

@@ -3,7 +3,7 @@
 import msgspec
 
 from crushstore.namespace.codes import Signal, refusal
-from crushstore.namespace.move_calls import ExportRecords, ImportRecords, Records, WatchShard
+from crushstore.namespace.move_calls import ExportRecords, ImportRecords, IsSplitWorthwhile, Records, WatchShard
 from crushstore.namespace.records import Usage
 from osd.methods.garbage import decode_entry
 from osd.methods.shard import (
@@ -30,6 +30,15 @@ def watch_shard(shard: Shard, call: WatchShard) -> str:
         name = f"{call.move.number}/{shard.stored.time_ns}/{shard.stored.serving_seconds}"
         shard.watch = Watch(call.move, name, call.low)
     return shard.watch.name
+
+
+@shard_method
+def is_split_worthwhile(shard: Shard, call: IsSplitWorthwhile) -> bool:
+    size = shard.usage.shard_bytes
+    if size // 16 < call.upper_bytes < size - size // 16:
+        return True
+    shard.split_floor = 2 * size
+    return False
 
 
 @shard_method

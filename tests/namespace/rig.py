@@ -54,11 +54,19 @@ class MemoryObject:
         self.name = name
         self.memory = {}
         self.values, self.keys, self.undo = {}, [], []
+        self.term_start = rig.term_start
         self._rig = rig
 
     settings = property(lambda self: self._rig.settings)
     time_ns = property(lambda self: self._rig.time_ns())
-    serving_seconds = property(lambda self: self._rig.now() - self._rig.term_start)
+    serving_seconds = property(lambda self: self._rig.now() - self.term_start)
+
+    def start_term(self):
+        self.term_start = self._rig.now()
+        self.memory.clear()
+
+    def watch(self):
+        return load_shard(self).watch
 
     def get(self, key):
         self._rig.work["reads"] += 1
@@ -111,7 +119,7 @@ class RigClient:
     map = property(lambda self: SimpleNamespace(settings=self._rig.settings, pg_bits=4))
 
     def call(self, name, call, *, seconds=30):
-        return asyncio.ensure_future(self._send(name, call, msgspec.msgpack.encode(call)))
+        return asyncio.ensure_future(self._send(name, msgspec.structs.replace(call), msgspec.msgpack.encode(call)))
 
     async def _send(self, name, call, arguments):
         if self.before:
@@ -142,6 +150,7 @@ class Rig:
         self.latency_seconds = 0.002
         self.now = asyncio.get_running_loop().time
         self.failures = []
+        self.chore_client = RigClient(self)
 
     def time_ns(self):
         return START_NS + int(self.now() * 1e9)
@@ -162,7 +171,11 @@ class Rig:
     def new_term(self):
         self.term_start = self.now()
         for stored in self.objects.values():
-            stored.memory.clear()
+            stored.start_term()
+
+    def wake_chores(self):
+        for stored in self.named("/shard/").values():
+            stored.set(CHORE_KEY, b"shard")
 
     def execute(self, name, call_type, arguments):
         stored = self.objects.get(name) or self.objects.setdefault(name, MemoryObject(self, name))
@@ -179,7 +192,7 @@ class Rig:
         return result
 
     async def run_chores(self):
-        client, running = RigClient(self), {}
+        client, running = self.chore_client, {}
 
         async def run(name, kind):
             try:
@@ -198,6 +211,9 @@ class Rig:
 
     def named(self, part):
         return {name: stored for name, stored in self.objects.items() if part in name and stored.values}
+
+    def named_with_memory(self, part):
+        return [stored for name, stored in self.objects.items() if part in name]
 
     async def audit(self):
         """Once the chores are done, exactly what heads and parts refer to is stored, and every count is right."""

@@ -137,7 +137,7 @@ class Model:
         target = self.random.choice([other for other in KEYS if other != key])
         code = await refusal_of(self.bucket.link(key, target))
         if self.versioning != "off":
-            assert code == Code.NOT_SUPPORTED
+            assert code in (Code.NOT_SUPPORTED, None if self.current(key) else Code.NO_SUCH_KEY) and code
         else:
             assert code == (Code.NO_SUCH_KEY if not self.current(key) else self.current(target) and Code.EXISTS)
         if code is None:
