@@ -42,6 +42,9 @@ class OpenFile:
 
     def __init__(self, route: Route, key: bytes, found: Found, *, exists: bool = True) -> None:
         self.exists = exists  # False until the first flush of a file from `Bucket.new_file`.
+        self.head = found.head
+        self.outside_changes = 0  # Grows when the bytes may have changed other than by a write made here.
+        self._behind = False  # The content is not that of `head` with the pending writes, and must be fetched.
         self._route = route
         self._session = route.session
         self._key = shared_key(found.head.file_id) if found.head.links else key
@@ -85,8 +88,13 @@ class OpenFile:
     def _take(self, found: Found) -> None:
         self._content = Content.of(found)
         self._content.apply(self._pending.edits)
-        self._behind = False  # The content is not that of `head` with the pending writes, and must be fetched.
+        if self._behind or not self._is_same(found.head):
+            self.outside_changes += 1
+        self._behind = False
         self._adopt(found.head, True)
+
+    def _is_same(self, head: Head) -> bool:
+        return (head.revision, head.etag) == (self.head.revision, self.head.etag)
 
     def _adopt(self, head: Head, same_content: bool) -> None:
         self.head = head
@@ -213,7 +221,7 @@ class OpenFile:
 
     async def _call_for_head(self, call: KeyCall[Head]) -> None:
         head = await self._call(call)
-        self._adopt(head, (head.revision, head.etag) == (self.head.revision, self.head.etag))
+        self._adopt(head, self._is_same(head))
 
     async def _commit(self, change: Change | None, compacts: str | None) -> None:
         pending = self._pending
