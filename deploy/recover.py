@@ -9,6 +9,7 @@ import msgspec
 from cyclopts import Parameter
 from msgspec.structs import replace
 
+from crushstore import locks
 from crushstore.cli.options import Directory
 from crushstore.cli.output import counted, note
 from crushstore.errors import CrushstoreError
@@ -62,11 +63,11 @@ def _find_disks(folder: Folder, data: Sequence[Path]) -> dict[Path, osd_folder.I
 def _survey(found: dict[Path, osd_folder.Identity]) -> Survey:
     maps, read = [], {}
     for path, identity in found.items():
+        if running := locks.holder(path / osd_folder.LOCK_NAME):
+            raise CrushstoreError(f"osd.{identity.osd} is still running, as pid {running.pid}. Stop it first.")
         try:
             stored = osd_folder.read_map(path)
         except CrushstoreError as error:
-            if "is running" in str(error):
-                raise
             note(f"warning: {error}")
             continue
         read[identity.osd] = identity.disk

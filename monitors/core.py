@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -38,9 +39,21 @@ _CHANGES: dict[type[Call[Any]], Callable[[Layout, Any], Proposal]] = {
     calls.SetSetting: changes.set_setting,
     calls.BarClient: changes.bar_client,
     calls.AddMonitor: host_changes.add_monitor,
+    calls.SetRack: host_changes.set_rack,
     calls.AdmitHost: host_changes.admit_host,
     calls.ExpelHost: host_changes.expel_host,
 }
+
+
+# Whoever is alive pings. Without a limit, maps would queue up for a frozen or vanished caller for ever.
+IDLE_SECONDS = 60
+
+
+@dataclass
+class _Caller:
+    heard_at: float = 0
+    epoch: int | None = None  # The last that it was sent, if it watches the map.
+    osd: tuple[int, int] | None = None  # Its id and boot, if it is an OSD.
 
 
 def _refusal(number: int, error: MethodError) -> Message:
@@ -56,9 +69,8 @@ class Monitor:
         self._clock = AwakeClock(env.monotonic)
         self._listener: Listener | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
-        # Each open connection, with the epoch that it has if it watches the map.
-        self._connections: dict[Connection, int | None] = {}
-        self._osd_of: dict[Connection, tuple[int, int]] = {}
+        self._connections: dict[Connection, _Caller] = {}
+        self._messages = 0
         self._beacons: dict[int, Beacon] = {}
         self._peers: dict[Address, Peer] = {}
         self._wake = asyncio.Event()
@@ -103,7 +115,8 @@ class Monitor:
         if known:
             self._committer.frozen = "its store has not answered yet"
         self._listener = await self._env.network.listen(self._address, self)
-        for work in (self._committer.write, self._committer.follow, self._tick, self._keep_house, self._poll_peers):
+        chores = self._tick, self._keep_house, self._poll_peers, self._drop_idle
+        for work in (self._committer.write, self._committer.follow, *chores):
             self.spawn(work())
 
     async def wait(self) -> None:
@@ -137,7 +150,9 @@ class Monitor:
             self.close()
 
     def status(self) -> Status:
-        return build_status(self.layout, self._beacons, self._detector, self._monitors(), self._committer.frozen)
+        status = build_status(self.layout, self._beacons, self._detector, self._monitors(), self._committer.frozen)
+        status.monitor_messages = self._messages
+        return status
 
     def _monitors(self) -> list[MonitorStatus]:
         def describe(address: Address) -> MonitorStatus:
@@ -154,26 +169,30 @@ class Monitor:
         if self._stopped.is_set():
             connection.close()
             return
-        self._connections.setdefault(connection, None)
+        caller = self._connections.setdefault(connection, _Caller())
+        caller.heard_at = self._clock()
+        self._messages += len(messages)
         for message in messages:
             if isinstance(message, Request):
                 self._request(connection, message)
             elif isinstance(message, WatchMap):
-                self._connections[connection] = message.epoch
+                caller.epoch = message.epoch
                 self._send_map(connection)
             elif isinstance(message, Ping):
                 connection.send(Pong())
 
     def closed(self, connection: Connection) -> None:
-        self._connections.pop(connection, None)
-        osd, boot = self._osd_of.pop(connection, (-1, 0))
+        caller = self._connections.pop(connection, None)
+        if caller is None or caller.osd is None:
+            return
+        osd, boot = caller.osd
         if self._detector.is_current(osd, boot) and self.map.osds[osd].up:
             Probe(self._env.network, self.map.osds[osd].address, partial(self._refused, osd, boot))
 
     def _send_map(self, connection: Connection) -> None:
-        epoch = self._connections[connection]
-        if epoch is not None and epoch < self.map.epoch:
-            self._connections[connection] = self.map.epoch
+        caller = self._connections[connection]
+        if caller.epoch is not None and caller.epoch < self.map.epoch:
+            caller.epoch = self.map.epoch
             connection.send(NewMap(self.map))
 
     def _adopted(self, before: Layout, after: Layout) -> None:
@@ -193,7 +212,7 @@ class Monitor:
             except msgspec.DecodeError as error:
                 raise MethodError(BAD_CALL, f"bad arguments for {request.method}: {error}") from error
             if isinstance(call, Boot | Beacon):
-                self._osd_of[connection] = call.osd, call.boot
+                self._connections[connection].osd = call.osd, call.boot
             result = work(call)
         except MethodError as error:
             connection.send(_refusal(request.number, error))
@@ -270,6 +289,14 @@ class Monitor:
                 # What was concluded while cut off must not be acted on when the quorum comes back.
                 self._detector.extend_grace()
             self._wake.set()
+
+    async def _drop_idle(self) -> None:
+        while True:
+            await asyncio.sleep(IDLE_SECONDS / 4)
+            for connection, caller in list(self._connections.items()):
+                if self._clock() - caller.heard_at > IDLE_SECONDS:
+                    del self._connections[connection]
+                    connection.close()
 
     async def _poll_peers(self) -> None:
         while True:

@@ -47,6 +47,11 @@ def remove_monitor(layout: Layout, call: calls.RemoveMonitor, voting: Collection
     return Proposal(replace(layout.map, monitors=monitors, etcd=etcd))
 
 
+def set_rack(layout: Layout, call: calls.SetRack) -> Proposal:
+    moved = {osd.id: replace(osd, rack=call.rack) for osd in layout.map.osds.values() if osd.host == call.host}
+    return Proposal(replace(layout.map, osds=layout.map.osds | moved))
+
+
 def admit_host(layout: Layout, call: calls.AdmitHost) -> Proposal:
     if layout.map.hosts.get(call.name, call.key) != call.key:
         raise refuse(f"the cluster already has a host named {call.name}. Choose another name with --name.")

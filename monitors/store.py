@@ -67,6 +67,8 @@ class FileStore:
         self._map = read_map_file(folder)
         # A monitor that died between rename and sync left a map that a power cut could still take back.
         sync_folder(folder)
+        for unfinished in folder.glob(f".{MAP_FILE}.*"):
+            unfinished.unlink()
 
     async def read(self) -> ClusterMap:
         return self._map

@@ -82,6 +82,13 @@ class ListEtcdMembers(Call[dict[str, bool]]):
     """Returns the URL of each member that etcd has now, and whether it votes. That follows the map within seconds."""
 
 
+class SetRack(Call[int]):
+    """Moves all the host's OSDs."""
+
+    host: str
+    rack: str
+
+
 class AdmitHost(Call[int]):
     """Refused if another key has the name."""
 

@@ -92,6 +92,7 @@ class Status(msgspec.Struct):
     monitors: list[MonitorStatus]
     settings: Settings
     gauges: dict[str, float]  # Background work that waits, such as garbage.
+    monitor_messages: int = 0  # All that the answering monitor has received since it started, beacons too.
 
     @property
     def clean(self) -> bool:

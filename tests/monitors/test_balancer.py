@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.placement import add_one, fullest
 from crushstore.admin import calls
-from monitors import changes
+from monitors import changes, host_changes
 from monitors.balancer import shares, spread
 from tests.monitors.rig import filled, make_osd, running, step
 
@@ -48,6 +48,13 @@ def test_new_hosts_spread_every_pg_as_widely_as_it_can_go():
     held = Counter(osd for pg in layout.pgs for osd in layout.members(pg))
     assert shares(layout)[0] == pytest.approx(128 / 7)
     assert max(held[osd] for osd in range(7)) == 19
+
+
+def test_naming_racks_spreads_every_pg_over_them():
+    layout = running([make_osd(osd, f"h{osd % 6}") for osd in range(12)])
+    for host in range(6):
+        layout = filled(step(layout, host_changes.set_rack, calls.SetRack(f"h{host}", f"r{host % 3}")))
+    assert all(len({layout.map.osds[osd].rack for osd in layout.members(pg)}) == 3 for pg in layout.pgs)
 
 
 def test_weights_are_followed():

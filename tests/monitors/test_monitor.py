@@ -185,6 +185,15 @@ async def test_a_few_restarts_in_a_row_do_not_wait(world):
 
 
 @in_world()
+async def test_a_silent_caller_is_dropped_and_a_quiet_one_is_not(world):
+    world.cut = {("h1", "m0")}
+    callers = world.monitors[0]._connections
+    before = len(callers)
+    await asyncio.sleep(90)
+    assert before - len(callers) == 2
+
+
+@in_world()
 async def test_another_disk_cannot_stand_in(world):
     osd = world.store.map.osds[1]
     assert (await world.refusal(replace(boot_call(osd), disk="other"))).code == calls.WRONG_DISK
