@@ -15,6 +15,7 @@ from statistics import median
 
 OURS = "crushstore"
 PEERS = Path(__file__).parent / "peers"
+HDFS_SCRIPT = Path(__file__).parent.parent / "crushstore/bench/hdfs"
 CRUSHSTORE = (sys.executable, "-P", "-m", "crushstore")
 PEER_PORT_OFFSET = 100
 TABLE_HEAD = "| Case | crushstore | Peer | Ratio | Target |\n|---|---|---|---|---|"
@@ -135,7 +136,8 @@ class Run:
     @contextmanager
     def peer(self, name: str, **variables: str) -> Iterator[Store]:
         """Start "ceph", "gluster" or "hdfs". `variables` are the script's own, such as `OSDS`."""
-        directory, script, env = self.scratch / name, PEERS / name, os.environ | variables
+        directory, env = self.scratch / name, os.environ | variables
+        script = HDFS_SCRIPT if name == "hdfs" else PEERS / name
         has_ports = name != "gluster"
         port = [self.port + PEER_PORT_OFFSET] if has_ports else []
         try:

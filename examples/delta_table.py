@@ -6,7 +6,7 @@ Each commit is a conditional PUT, so writers need no lock service.
 import sys
 
 import pyarrow
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 url = f"s3://{sys.argv[1]}"
 options = {"allow_http": "true", "conditional_put": "etag"}
@@ -15,5 +15,6 @@ write_deltalake(url, pyarrow.table({"city": ["Oslo", "Lima"], "amount": [3, 4]})
 write_deltalake(url, pyarrow.table({"city": ["Oslo"], "amount": [5]}), mode="append", storage_options=options)
 
 for version in (0, 1):
-    amounts = DeltaTable(url, version=version, storage_options=options).to_pyarrow_table()["amount"]
-    print(f"version {version}: {len(amounts)} rows, total {sum(amounts.to_pylist())}")
+    query = QueryBuilder().register("sales", DeltaTable(url, version=version, storage_options=options))
+    [row] = pyarrow.table(query.execute("SELECT count(*) AS n, sum(amount) AS total FROM sales").read_all()).to_pylist()
+    print(f"version {version}: {row['n']} rows, total {row['total']}")

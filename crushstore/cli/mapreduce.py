@@ -1,11 +1,11 @@
 """mapreduce."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from crushstore.cli.interrupts import unwind_on_termination
 from crushstore.cli.options import Directory, Json
 from crushstore.cli.output import counted, format_bytes, print_json, print_table, printable, progress
 from crushstore.errors import CrushstoreError
@@ -36,9 +36,7 @@ def mapreduce(
     for assignment in cmdenv or ():
         if assignment.find("=") < 1:
             raise CrushstoreError(f"--cmdenv takes NAME=VALUE, not {assignment!r}")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    unwind_on_termination()
     with progress("starting") as bar:
 
         def show(phase: str, done: int, total: int) -> None:

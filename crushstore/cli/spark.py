@@ -45,10 +45,12 @@ async def spark(
         # Spark's own pattern, and the secret key's setting, which its UI and event logs would otherwise show.
         "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|credential",
     }
+    # Hadoop puts a path into the request line in the JVM's encoding.
+    options = "-Dfile.encoding=UTF-8"
     if authority := folder.client_authority():
-        store = _trust_store(authority)
-        options = f'"-Djavax.net.ssl.trustStore={store}" -Djavax.net.ssl.trustStorePassword={_STORE_PASSWORD}'
-        settings |= {f"spark.{side}.defaultJavaOptions": options for side in ("driver", "executor")}
+        options += f' "-Djavax.net.ssl.trustStore={_trust_store(authority)}"'
+        options += f" -Djavax.net.ssl.trustStorePassword={_STORE_PASSWORD}"
+    settings |= {f"spark.{side}.defaultJavaOptions": options for side in ("driver", "executor")}
     if json:
         print_json(settings)
         return

@@ -187,7 +187,8 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     async def _cp_file(self, path1: str, path2: str, **_: Any) -> None:
         if await self._isdir(path1):
-            await self._makedirs(path2, exist_ok=True)
+            # The folder gets a key even if a file that is copied beside this has already implied it.
+            await self._make_folder(path2, exist_ok=True)
             return
         with AsOsError(path1):
             (source, old), (target, new) = await self._locate(path1), await self._locate(path2)
@@ -204,6 +205,9 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
             if exist_ok and await self._isdir(path):
                 return
             raise _error(errno.EEXIST, path)
+        await self._make_folder(path, exist_ok)
+
+    async def _make_folder(self, path: str, exist_ok: bool) -> None:
         name, _, key = self._strip_protocol(path).partition("/")
         try:
             if not await self._exists(name):

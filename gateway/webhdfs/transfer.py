@@ -79,21 +79,20 @@ async def open_file(call: Call) -> Response:
     if end - start <= SMALL_BYTES:
         return Response(200, dict(_BYTES), await reader.read(start, end))
     pieces = _pieces(call, reader, start, end)
-    # A failure to get a turn, or the first bytes, can still be answered as an error.
+    # A failure to get the first bytes can still be answered as an error.
     return Response(200, dict(_BYTES), await anext(pieces), pieces, end - start)
 
 
 async def _pieces(call: Call, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece, None]:
     """Hadoop asks for all the rest of a file, and hangs up at its next seek. So reading ahead starts small."""
-    async with call.transfers.turn(call.request.connection, end - start):
-        with _Patience(call) as patience:
-            step = FIRST_PIECE_BYTES
-            while start < end:
-                async with aclosing(reader.stream(start, min(end, start + step))) as pieces:
-                    async for piece in pieces:
-                        yield piece
-                        patience.moved()
-                start, step = start + step, step * 8
+    with _Patience(call) as patience:
+        step = FIRST_PIECE_BYTES
+        while start < end:
+            async with aclosing(call.transfers.download(reader, start, min(end, start + step))) as pieces:
+                async for piece in pieces:
+                    yield piece
+                    patience.moved()
+            start, step = start + step, step * 8
 
 
 async def create(call: Call) -> Response:
