@@ -168,9 +168,8 @@ class Daemon:
                 await self._dirty
             await asyncio.sleep(0)  # Lets the entries leave first, so that the replicas sync while we do.
             # This ends, since primaries stop sending when too much is unacknowledged.
-            while count := len(files.unwritten):
-                await offload(files.plan_writes())
-                files.written(count)
+            while files.unwritten:
+                await files.write(offload)
                 self._measure()
             if self._failed.done():
                 return

@@ -29,7 +29,7 @@ class Follower:
         self._index = entry.index
         write = context.records.write
         for address, value in zip(entry.addresses, message.values, strict=True):
-            write(address, value)
+            write(address, value, cold=True)
         context.copies.append(self._pg, self._copy, entry, message.settled)
         context.at_commit[self] = self._sealed
 
@@ -89,6 +89,6 @@ class Follower:
         if record.lost is not None:
             context.records.mark_lost(record.address, *record.lost)
         else:
-            context.records.write(record.address, record.value)
+            context.records.write(record.address, record.value, cold=True)
         context.counters["recovered_records"] += 1
         context.counters["recovered_bytes"] += len(record.value or b"")

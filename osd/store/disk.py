@@ -1,7 +1,9 @@
 """What the store needs of a disk, and the real one."""
 
 import contextlib
+import ctypes
 import errno
+import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +16,8 @@ from crushstore.folder import sync_folder
 DATABASE_NAME = "records.db"
 FILES_NAME = "values"
 _FOLDER_BITS = 12
+_DIRECT_BYTES = 512 << 10
+_ALIGN_BYTES = 4096
 _BALLAST_BYTES = 16 << 20
 
 
@@ -30,8 +34,8 @@ class Disk(Protocol):
     def sync_database(self) -> None:
         """Make every commit so far survive a power cut."""
 
-    def write_file(self, number: int, parts: Sequence[bytes | memoryview]) -> None:
-        """Write and sync a file. Its name is not durable until `sync_names`."""
+    def write_file(self, number: int, parts: Sequence[bytes | memoryview], cold: bool) -> None:
+        """Write and sync a file, maybe padded. Its name is not durable until `sync_names`."""
 
     def remove_file(self, number: int) -> None: ...
 
@@ -48,11 +52,32 @@ class Disk(Protocol):
     def space(self) -> Space: ...
 
 
+def _bypass_cache(descriptor: int) -> bool:
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError:  # Not every filesystem can.
+        return False
+    return True
+
+
+def _aligned(parts: Sequence[bytes | memoryview]) -> memoryview:
+    """Join the parts in memory that starts and ends on a block, as direct I/O demands."""
+    size = -(-sum(map(len, parts)) // _ALIGN_BYTES) * _ALIGN_BYTES
+    spare = bytearray(size + _ALIGN_BYTES)
+    joined = memoryview(spare)[-ctypes.addressof(ctypes.c_char.from_buffer(spare)) % _ALIGN_BYTES :][:size]
+    offset = 0
+    for part in parts:
+        joined[offset : offset + len(part)] = part
+        offset += len(part)
+    return joined
+
+
 class FolderDisk:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._files = path / FILES_NAME
         self._log = -1
+        self._synced_folder = ""
 
     def open_database(self) -> apsw.Connection:
         self._keep_ballast()
@@ -85,14 +110,19 @@ class FolderDisk:
     def _file(self, number: int) -> str:
         return f"{self._files}/{number >> _FOLDER_BITS:x}/{number:x}"
 
-    def write_file(self, number: int, parts: Sequence[bytes | memoryview]) -> None:
+    def write_file(self, number: int, parts: Sequence[bytes | memoryview], cold: bool) -> None:
         path = self._file(number)
-        if not os.path.isdir(folder := os.path.dirname(path)):
-            os.mkdir(folder)
+        if (folder := os.path.dirname(path)) != self._synced_folder:
+            os.makedirs(folder, exist_ok=True)
             sync_folder(self._files)
-        with open(path, "wb") as file:
-            file.writelines(parts)
-            file.flush()
+            self._synced_folder = folder
+        with open(path, "wb", buffering=0) as file:
+            # Filling the page cache is most of what a large write costs, and replicas are seldom read.
+            if cold and sum(map(len, parts)) >= _DIRECT_BYTES and _bypass_cache(file.fileno()):
+                parts = [_aligned(parts)]
+            for part in map(memoryview, parts):
+                while part:
+                    part = part[os.write(file.fileno(), part) :]
             os.fdatasync(file.fileno())
 
     def remove_file(self, number: int) -> None:

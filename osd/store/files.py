@@ -1,6 +1,9 @@
 """Large values: each an immutable file that holds the value, then the sums of its blocks."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 from osd.store.checksums import BLOCK_BYTES, SUM_BYTES, block_sums, checksum_of
 from osd.store.database import Database
@@ -15,14 +18,14 @@ class Files:
         self._database = database
         self._next: int = database.fact("next_file") or 1
         self.used_bytes: int = database.fact("file_bytes") or 0
-        self.unwritten: dict[int, tuple[bytes | memoryview, bytes]] = {}
+        self.unwritten: dict[int, tuple[tuple[bytes | memoryview, bytes], bool]] = {}
         for orphan in disk.files_from(self._next):
             disk.remove_file(orphan)
 
-    def add(self, value: bytes | memoryview, sums: bytes) -> int:
+    def add(self, value: bytes | memoryview, sums: bytes, cold: bool) -> int:
         number = self._next
         self._next += 1
-        self.unwritten[number] = value, sums
+        self.unwritten[number] = (value, sums), cold
         self._database.set_fact("next_file", self._next)
         self._count(len(value))
         return number
@@ -34,7 +37,7 @@ class Files:
     def read(self, number: int, address: bytes, size: int, checksum: int, start: int, end: int) -> bytes | None:
         """Return `value[start:end]`, or None if it is damaged."""
         if number in self.unwritten:
-            return bytes(self.unwritten[number][0][start:end])
+            return bytes(self.unwritten[number][0][0][start:end])
         first, past = start // BLOCK_BYTES, -(-end // BLOCK_BYTES)
         offset = first * BLOCK_BYTES
         spans = (offset, min(past * BLOCK_BYTES, size) - offset), (size, -(-size // BLOCK_BYTES) * SUM_BYTES)
@@ -47,19 +50,13 @@ class Files:
         self._disk.set_aside(number)
         return None
 
-    def plan_writes(self) -> Callable[[], None]:
-        """Return the work, for another thread, that must end before the next commit names these files."""
-        files = dict(self.unwritten)
-
-        def write() -> None:
-            for number, parts in files.items():
-                self._disk.write_file(number, parts)
-            self._disk.sync_names(list(files))
-
-        return write
-
-    def written(self, count: int) -> None:
-        for number in list(self.unwritten)[:count]:
+    async def write(self, offload: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+        """Make the unwritten files durable, as they must be before a commit names them. More may come meanwhile."""
+        numbers = list(self.unwritten)
+        # Side by side, so that the filesystem can cover many with one flush of its own.
+        await asyncio.gather(*(offload(partial(self._disk.write_file, at, *self.unwritten[at])) for at in numbers))
+        await offload(partial(self._disk.sync_names, numbers))
+        for number in numbers:
             del self.unwritten[number]
 
     def trash(self) -> list[tuple[int, int]]:

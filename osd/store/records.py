@@ -82,8 +82,8 @@ class Records:
             raise DamagedError(address)
         return body[start:end]
 
-    def write(self, address: bytes, value: bytes | memoryview | None) -> None:
-        """Put a value, or delete the record if it is None."""
+    def write(self, address: bytes, value: bytes | memoryview | None, cold: bool = False) -> None:
+        """Put a value, or delete the record if it is None. A `cold` one is not likely to be read here soon."""
         change = self.database.change
         if address[-1] == CHORE_KEY[0] and name_and_key(address)[1] == CHORE_KEY:
             self._note_chore(address, value)
@@ -94,7 +94,7 @@ class Records:
         body: Any = value
         if size > self._file_bytes:
             sums = block_sums(value)
-            body, value = -self.files.add(value, sums), sums
+            body, value = -self.files.add(value, sums, cold), sums
         elif size > self._dense_bytes:
             body = self._last_body = self._last_body + 1
             change("INSERT INTO bodies VALUES (?, ?)", (body, value))

@@ -1,3 +1,4 @@
+import asyncio
 import random
 import sqlite3
 from contextlib import closing
@@ -27,10 +28,7 @@ class Store:
         self.records = Records(FolderDisk(self.path), self.disk_id, 640, 72 << 10)
 
     def write_files(self):
-        files = self.records.files
-        count = len(files.unwritten)
-        files.plan_writes()()
-        files.written(count)
+        asyncio.run(self.records.files.write(asyncio.to_thread))
 
     def commit(self):
         self.write_files()
@@ -72,8 +70,8 @@ def test_agrees_with_a_dict_across_restarts(store, seed):
         address, other = (AT + b"%02d" % rng.randrange(40) for _ in range(2))
         match rng.choices(["put", "delete", "scan", "part", "commit", "crash"], [8, 3, 3, 3, 2, 0.5])[0]:
             case "put":
-                model[address] = rng.randbytes(rng.choice([0, 5, 640, 641, 9000, 72 << 10, 73729, 128 << 10, 200_001]))
-                store.records.write(address, memoryview(model[address]))
+                model[address] = rng.randbytes(rng.choice([0, 5, 640, 641, 9000, 72 << 10, 73729, 128 << 10, 600_001]))
+                store.records.write(address, memoryview(model[address]), cold=rng.random() < 0.5)
             case "delete":
                 model.pop(address, None)
                 store.records.write(address, None)

@@ -62,7 +62,7 @@ class SimulatedDisk:
         self._step()
         self.synced_image = self.connection.serialize("main")
 
-    def write_file(self, number, parts):
+    def write_file(self, number, parts, cold):
         self._step()
         data = b"".join(parts)
         self._unsynced.setdefault(number, self.files.get(number))

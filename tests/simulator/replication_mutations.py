@@ -39,10 +39,10 @@ def i1_commits_are_not_synced(patch):
 
 @mutation(_WRONG, faults=("blackout",))
 def i1_the_folder_of_a_new_file_is_not_synced(patch):
-    @patch.around(Files, "plan_writes")
-    def _(plan_writes, files):
+    @patch.around(Files, "write")
+    def _(write, files, offload):
         patch.set(SimulatedDisk, "sync_names", lambda disk, numbers: None)
-        return plan_writes(files)
+        return write(files, offload)
 
 
 @mutation(_WRONG, faults=("power_cut", "slow_disk"), **_BUSY)
