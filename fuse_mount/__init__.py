@@ -1,0 +1,1 @@
+"""A bucket as a POSIX folder: FUSE requests in, library calls out."""

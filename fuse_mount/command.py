@@ -1,0 +1,104 @@
+"""`crushstore mount`."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import uvloop
+from cyclopts import Parameter
+
+from crushstore import folder
+from crushstore.allocator import reuse_large_buffers
+from crushstore.attachments import attached
+from crushstore.cli.options import Directory
+from crushstore.detach import fork
+from crushstore.errors import CrushstoreError
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.names import split_path
+from fuse_mount import device
+from fuse_mount.server import Server
+from fuse_mount.session import Session
+
+
+def mount(
+    bucket: str,
+    place: Annotated[Path, Parameter(name="FOLDER")],
+    /,
+    *,
+    detach: Annotated[bool, Parameter(name=["--detach", "-d"])] = False,
+    allow_other: bool = False,
+    read_only: bool = False,
+    directory: Directory = None,
+) -> None:
+    """Mount a bucket as a folder. Ctrl-C or `fusermount3 -u FOLDER` flushes and ends it.
+
+    Example: `crushstore mount photos ~/photos --detach`
+
+    Parameters
+    ----------
+    bucket
+        The bucket.
+    place
+        Where to show it. It is made if it is missing.
+    detach
+        Return once the folder is usable, and go on in the background.
+    allow_other
+        Let other users in, as far as each file's mode allows.
+    read_only
+        Refuse every change.
+    """
+    device.require_fuse()
+    name, key = split_path(bucket)
+    if key:
+        raise CrushstoreError(f"only a whole bucket can be mounted. Use {name}, and find {key} inside")
+    cluster = folder.find(directory)
+    cluster.config()
+    place = Path(os.path.realpath(place))
+    if cluster.path.resolve().is_relative_to(place):
+        raise CrushstoreError(f"a mount on {place} would hide the cluster's own folder, {cluster.path}")
+    release = fork(cluster.logs / f"mount.{name.replace('/', '')}.log") if detach else None
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    reuse_large_buffers()
+
+    def ready() -> None:
+        print(f"{name} is mounted on {place}. To end that, run: {device.FUSERMOUNT} -u {place}", flush=True)
+        if release:
+            release(0)
+        gc.freeze()
+
+    uvloop.run(_serve(cluster, name, place, allow_other, read_only, ready))
+
+
+async def _serve(
+    cluster: folder.Folder, name: str, place: Path, allow_other: bool, read_only: bool, ready: Callable[[], None]
+) -> None:
+    stop = asyncio.Event()
+    async with Namespace(await folder.connect(cluster.path)) as namespace:
+        bucket = await namespace.bucket(name)
+        device.prepare(place)
+        for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(ending, stop.set)
+        with attached(cluster, f"the mount of {name} on {place}"):
+            session = Session(device.mount(place, name, allow_other=allow_other, read_only=read_only), stop.set)
+            number = device.device_on(place)
+            try:
+                server = Server(bucket, session)
+                session.start()
+                if number:
+                    device.widen_read_ahead(number)
+                ready()
+                await stop.wait()
+                stored = await server.close()
+            finally:
+                # The folder may have been unmounted, and even mounted again by someone else.
+                if not session.unmounted and device.device_on(place) == number:
+                    await asyncio.to_thread(device.unmount, place)
+                session.close()
+    if not stored:
+        raise CrushstoreError("some writes could not be stored. The lines above name the files")

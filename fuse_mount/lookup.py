@@ -1,0 +1,108 @@
+"""From a name to a node."""
+
+import errno
+
+from crushstore.namespace.calls import Found
+from crushstore.namespace.records import Head
+from fuse_mount import protocol
+from fuse_mount.errors import Refused
+from fuse_mount.names import alias_of, may_be_alias, part_of
+from fuse_mount.nodes import Node
+from fuse_mount.session import Later, Request
+from fuse_mount.tree import FRESH_SECONDS, Tree, entry_of, is_small
+
+_REMEMBERED_THREADS = 128
+
+
+def leaf_of(folder: Node, name: bytes) -> str:
+    """The leaf of a name that the kernel has looked up, or else the leaf that a file of that name would get."""
+    if alias := folder.aliases.get(name):
+        return alias
+    part = part_of(name)
+    return part + "/" if part not in folder.children and part + "/" in folder.children else part
+
+
+class Lookup:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._nodes = tree.nodes
+        # The small file that each thread looked up last, for the open that may follow in the same system call.
+        self._last: dict[int, tuple[Node, Found]] = {}
+
+    def take_found(self, thread: int, node: Node) -> Found | None:
+        last = self._last.pop(thread, None)
+        fresh = self._tree.monotonic() - node.checked < FRESH_SECONDS
+        return last[1] if last and last[0] is node and last[1].head is node.head and fresh else None
+
+    def forget(self, request: Request) -> None:
+        self._nodes.forget(request.node, protocol.NUMBER_IN.unpack(request.body)[0])
+
+    def batch_forget(self, request: Request) -> None:
+        for number, count in protocol.FORGET_ONE.iter_unpack(request.body[protocol.BATCH_FORGET_IN.size :]):
+            self._nodes.forget(number, count)
+
+    def lookup(self, request: Request) -> bytes | Later:
+        folder, name = self._nodes.by_number[request.node], request.body[:-1]
+        part = part_of(name)
+        if (node := folder.children.get(part)) and node.unborn:
+            node.lookups += 1
+            return entry_of(node)
+        return self._look_up(folder, name, part, request.thread)
+
+    async def _look_up(self, folder: Node, name: bytes, part: str, thread: int) -> bytes:
+        tree, nodes = self._tree, self._nodes
+        async with tree.gate:
+            while True:
+                asked = tree.monotonic()
+                leaf, head, found = await self._find(folder, name, part)
+                if (node := folder.children.get(part)) and node.unborn:
+                    node.lookups += 1
+                    return entry_of(node)
+                known = folder.children.get(leaf)
+                if (known and known.file and head and known.file_id == head.file_id) or not nodes.changed_since(
+                    head, asked
+                ):
+                    break
+            if leaf == part + "/":
+                nodes.displace(folder, part)
+            node = nodes.found(folder, leaf, head)
+            if node.file and node.head != head:
+                try:
+                    await tree.refresh(node)
+                except Exception:
+                    nodes.forget(node.number, 1)
+                    raise
+        if found and is_small(node):
+            if len(self._last) >= _REMEMBERED_THREADS:
+                self._last.clear()
+            self._last[thread] = node, found
+        return entry_of(node)
+
+    async def _find(self, folder: Node, name: bytes, part: str) -> tuple[str, Head | None, Found | None]:
+        """Return the leaf, its head unless it is an implied folder, and the file if its bytes came along."""
+        bucket, key = self._tree.bucket, folder.key + part
+        if name not in folder.aliases:
+            known = folder.children.get(part)
+            with_bytes = known is None or is_small(known)
+            file, head = await bucket.look_up(key, with_bytes=with_bytes)
+            if file:
+                return part, file.head, file if with_bytes else None
+            if head or await bucket.has_keys_under(key + "/"):
+                return part + "/", head, None
+        if may_be_alias(name) and (leaf := folder.aliases.pop(name, None) or await self._search(folder, name)):
+            head = await self._tree.head_or_none(folder.key + leaf)
+            if head or (leaf[-1] == "/" and await bucket.has_keys_under(folder.key + leaf)):
+                folder.aliases[name] = leaf
+                return leaf, head, None
+        raise Refused(errno.ENOENT)
+
+    async def _search(self, folder: Node, alias: bytes) -> str | None:
+        prefix = folder.key
+        after: str | None = ""
+        while after is not None:
+            page = await self._tree.bucket.list(prefix, delimiter="/", after=after)
+            for key in (*page.prefixes, *(key for key, _ in page.files)):
+                if alias_of(key[len(prefix) :]) == alias:
+                    return key[len(prefix) :]
+            after = page.next_after
+        return None
