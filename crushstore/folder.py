@@ -57,6 +57,7 @@ class Config(msgspec.Struct, frozen=True):
     # Empty means plain HTTP.
     certificate: str = ""
     private_key: str = ""
+    domains: tuple[str, ...] = ()  # S3 also answers at BUCKET.DOMAIN.
     # Where other hosts reach this one. Empty while the cluster is one machine.
     address: str = ""
     format: int = FOLDER_FORMAT

@@ -89,6 +89,7 @@ def general_name(address: str) -> x509.GeneralName:
 def _host_names(config: Config) -> list[x509.GeneralName]:
     """Every name by which a daemon or an S3 client may reach this host."""
     addresses = {config.address, config.listen, socket.gethostname(), "localhost", "127.0.0.1", "::1"}
+    addresses |= {name for domain in config.domains for name in (domain, f"*.{domain}")}
     return [general_name(address) for address in sorted(addresses - {"", *EVERY_ADDRESS}) if address.isascii()]
 
 

@@ -30,13 +30,20 @@ def up(
     Example: `crushstore up --data /mnt/a/osd --data /mnt/b/osd --data /mnt/c/osd --detach`
     """
     from deploy import host
+    from monitors.etcd import member
 
     folder, paths = find(directory), [path.expanduser().absolute() for path in data or ()]
 
     def plan() -> Config:
         create.check_is_ours(folder, paths)
         config = (create.existing_config if folder.has_cluster() else create.new_config)(folder, osds, paths)
-        return exposure.apply(config, wanted or Exposure())
+        changed = exposure.apply(config, wanted or Exposure())
+        if member.uses_etcd(folder) and changed.local_monitor != config.local_monitor:
+            raise CrushstoreError(
+                "--host and --port cannot change here, since etcd knows this monitor by them.\n"
+                "Remove the monitor first (crushstore monitor remove), or join anew from the new address."
+            )
+        return changed
 
     return host.run(host.Start(folder, plan, detach))
 

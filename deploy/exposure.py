@@ -1,6 +1,7 @@
 """The options that say who can reach this host. What is not given stays as it was last time."""
 
 import ipaddress
+import re
 import socket
 import ssl
 from dataclasses import dataclass
@@ -25,11 +26,12 @@ class Exposure:
     listen: Annotated[str | None, Parameter(help="Serve S3, the dashboard and WebHDFS on this address.")] = None
     cert: Annotated[Path | None, Parameter(help="A PEM certificate for HTTPS, in place of the cluster's own.")] = None
     key: Annotated[Path | None, Parameter(help="The private key of `--cert`.")] = None
+    domain: Annotated[list[str] | None, Parameter(help="Also serve S3 at `BUCKET.DOMAIN`. Repeat it.")] = None
     plain_http: Annotated[bool, Parameter(help="Serve without TLS, though not on loopback.")] = False
     gateway: Annotated[bool | None, Parameter(negative="--no-gateway", help="Serve S3 and WebHDFS here.")] = None
     worker: Annotated[bool | None, Parameter(negative="--no-worker", help="Run other hosts' jobs here too.")] = None
     host: Annotated[str | None, Parameter(help="The address at which other hosts reach this one.")] = None
-    rack: Annotated[str | None, Parameter(help="The rack of this host's new OSDs.")] = None
+    rack: Annotated[str | None, Parameter(help="The rack that this host is in.")] = None
 
 
 def apply(config: Config, wanted: Exposure) -> Config:
@@ -44,8 +46,12 @@ def apply(config: Config, wanted: Exposure) -> Config:
         address=wanted.host or config.address,
         gateway=config.gateway if wanted.gateway is None else wanted.gateway,
         worker=config.worker if wanted.worker is None else wanted.worker,
+        domains=config.domains if wanted.domain is None else tuple(filter(None, wanted.domain)),
         rack=config.rack if wanted.rack is None else wanted.rack,
     )
+    for domain in changed.domains:
+        if not re.fullmatch(r"\w[\w.-]*", domain, re.ASCII):
+            raise CrushstoreError(f"--domain takes a DNS name, not {domain!r}")
     if changed.worker and not changed.address:
         raise CrushstoreError("--worker is for jobs from other hosts, so it needs --host. Jobs here need neither.")
     if wanted.listen or wanted.cert or wanted.key or wanted.plain_http:

@@ -16,9 +16,10 @@ import uvloop
 
 from crushstore import detach, locks
 from crushstore import supervisor as orders
+from crushstore.admin.calls import SetRack
 from crushstore.admin.status import Status
 from crushstore.cli.output import note
-from crushstore.errors import CrushstoreError
+from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.folder import Config, Folder, new_client
 from crushstore.placement.cluster_map import Address
 from deploy import banner, create, ports, readiness, shutdown
@@ -80,6 +81,8 @@ class _Host:
         self._listening = listening
         self._daemons_lock = daemons_lock
         self._release_parent = release
+        # Taken away, or etcd would report in our place.
+        self._systemd_socket = os.environ.pop("NOTIFY_SOCKET", "")
 
     async def serve(self) -> None:
         await self._prepare_certificate()
@@ -89,7 +92,9 @@ class _Host:
         listener = await client.environment.network.listen(address, supervisor)
         working = asyncio.create_task(self._work(supervisor))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+            # Under nohup, a hang-up must stay ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, working.cancel)
         try:
             with suppress(asyncio.CancelledError):
                 await working
@@ -119,10 +124,11 @@ class _Host:
             tasks.create_task(self._keep_in_touch(supervisor, in_touch))
             if self._start.new_osds:
                 await readiness.until_in_touch(supervisor, in_touch)
+            tasks.create_task(self._follow_rack(supervisor, in_touch))
             for path in self._start.new_osds:
                 await supervisor.obey(orders.AddOsd(str(path), None))
             started = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
-            _tell_systemd()
+            _tell_systemd(self._systemd_socket)
             if self._release_parent:
                 self._release_parent(0 if started else 1)
             await asyncio.Event().wait()
@@ -134,6 +140,18 @@ class _Host:
 
             await Membership(supervisor).run(in_touch)
         in_touch.set()
+
+    async def _follow_rack(self, supervisor: Supervisor, in_touch: asyncio.Event) -> None:
+        await in_touch.wait()
+        config, client = self._folder.config(), supervisor.client
+        while any(osd.host == config.host and osd.rack != config.rack for osd in client.map.osds.values()):
+            try:
+                await client.ask_monitor(SetRack(config.host, config.rack))
+            except UnavailableError:
+                continue
+            except MethodError as error:
+                note(f"warning: this host stays in its old rack: {error}")
+            return
 
     async def _admin_key_file(self, supervisor: Supervisor) -> Path:
         # Imported here so that the daemons need not wait for it.
@@ -166,7 +184,7 @@ class _Host:
         return True
 
 
-def _tell_systemd() -> None:
-    if path := os.environ.get("NOTIFY_SOCKET"):
+def _tell_systemd(path: str) -> None:
+    if path:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
             notify.sendto(b"READY=1", f"\0{path[1:]}" if path.startswith("@") else path)

@@ -86,8 +86,18 @@ class Membership:
             await asyncio.sleep(0.05)
 
     def _follow(self, cluster_map: ClusterMap) -> None:
-        if cluster_map.hosts != admitted(self._folder):
-            self._folder.save(ADMITTED, tls.Admitted(cluster_map.hosts))
+        try:
+            self._store_lists(cluster_map)
+        except OSError as error:
+            log.error("the lists of hosts and monitors could not be saved: %s", error)
+
+    def _store_lists(self, cluster_map: ClusterMap) -> None:
+        stored = self._folder.load(ADMITTED, tls.Admitted)
+        # A first map may be an old one from an OSD's disk, which must not let a removed host back in.
+        if cluster_map.epoch < stored.epoch:
+            return
+        if cluster_map.hosts != stored.keys:
+            self._folder.save(ADMITTED, tls.Admitted(cluster_map.hosts, cluster_map.epoch))
         if member.was_removed(self._folder, cluster_map):
             self._monitor_removed.set()
         config = self._folder.config()

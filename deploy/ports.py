@@ -35,7 +35,8 @@ def listen(address: str, port: int, purpose: str) -> socket.socket:
             problem = f"port {port}, for {purpose}, is already in use on {address}"
             raise CrushstoreError(f"{problem}.\nStop what uses it, or choose other ports with --port.") from error
         if error.errno == errno.EADDRNOTAVAIL:
-            raise CrushstoreError(f"cannot listen on {address}: it is not an address of this machine") from error
+            problem = f"cannot listen on {address}, for {purpose}: it is not an address of this machine"
+            raise CrushstoreError(f"{problem}.\nGive --listen or --host another.") from error
         raise
 
 

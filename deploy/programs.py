@@ -39,9 +39,9 @@ def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, P
         wanted["worker"] = Program(agent)
     if ports:
         files = "--cert", folder.path / config.certificate, "--key", folder.path / config.private_key
-        tls = files if config.certificate else ()
+        options = [*(files if config.certificate else ()), *(f"--domain={domain}" for domain in config.domains)]
         s3, webhdfs = ports.s3.fileno(), ports.webhdfs.fileno()
         for worker in range(gateway_count()):
-            command = _python(folder, "gateway", "--s3-fd", s3, "--webhdfs-fd", webhdfs, "--worker", worker, *tls)
+            command = _python(folder, "gateway", "--s3-fd", s3, "--webhdfs-fd", webhdfs, "--worker", worker, *options)
             wanted[f"gateway.{worker}"] = Program(command, (s3, webhdfs), signals_ready=True)
     return wanted

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from typing import BinaryIO
 
-from msgspec.structs import replace
-
 from crushstore.cli import local
 from crushstore.cli.jobs import Advance
-from crushstore.cli.remote import Remote, head_or_none
+from crushstore.cli.remote import Remote
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.codes import Code
 from crushstore.namespace.reader import Reader
 from crushstore.namespace.records import IF_ABSENT, Details, Head, Posix
+from crushstore.tree import head_or_none
 
 PIECE_BYTES = 4 << 20
 # Less than this is read or written without a thread, which would cost more than it saves.
@@ -134,11 +133,7 @@ async def copy(source: Remote, target: Remote, force: bool, advance: Advance) ->
     reader = await source.bucket.open(source.key)
     if reader.data is None:
         await _refuse_before_the_work(target, force)
-    # As in S3, a copy is a new object: the source's grants and retention do not come along.
-    old = reader.head.details
-    attributes = {name: value for name, value in old.attributes.items() if name != "acl"}
-    details = replace(old, owner=Details().owner, attributes=attributes, retention=None, legal_hold=None)
     with refusing_overwrite(target):
-        await target.bucket.copy_from(reader, target.key, details, condition=None if force else IF_ABSENT)
+        await target.bucket.copy_from(reader, target.key, condition=None if force else IF_ABSENT)
     advance(reader.head.size)
     return reader.head

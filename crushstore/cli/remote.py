@@ -14,6 +14,7 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.codes import Code
 from crushstore.namespace.names import split_path
 from crushstore.namespace.records import Head
+from crushstore.tree import head_or_none
 
 
 class MissingError(CrushstoreError):
@@ -70,15 +71,6 @@ class Remote:
                 f"{self} is both a file and a folder.\nAdd / for the folder, or drop -r for the file."
             )
         return replace(self, is_folder=self.head is None)
-
-
-async def head_or_none(bucket: Bucket, key: str) -> Head | None:
-    try:
-        return await bucket.head(key)
-    except MethodError as error:
-        if error.code != Code.NO_SUCH_KEY:
-            raise
-        return None
 
 
 async def inspect(remote: Remote) -> Remote:

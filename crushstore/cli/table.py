@@ -25,6 +25,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("stat", "crushstore.cli.listing:stat", "Show the details of a file."),
         ("presign", "crushstore.cli.presign:presign", "Print a link that works without a key."),
         ("sync", "crushstore.cli.sync:sync", "Copy only what differs, either way."),
+        ("quota", "crushstore.cli.quota:quota", "Show or set how much a bucket may hold."),
         ("locate", "crushstore.cli.locate:locate", "Show each step from a name to its OSDs."),
     ],
     "Mounts, images and jobs": [

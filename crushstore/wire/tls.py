@@ -18,6 +18,7 @@ class Admitted(msgspec.Struct):
     """The map's list of hosts, kept on disk so that a daemon can check a peer before it has a map."""
 
     keys: dict[str, str]
+    epoch: int = 0
     format: int = 1
 
 

@@ -186,3 +186,12 @@ def test_a_terminal_shows_progress(cluster, bucket, tmp_path):
     os.close(screen)
     assert put.returncode == 0
     assert b"uploaded 1 file, 9.0 MiB" in shown
+
+
+def test_a_quota_refuses_what_would_pass_it(cluster, bucket, tmp_path):
+    file = make_tree(tmp_path, {"large": LARGE}) / "large"
+    assert cluster.json("quota", bucket, "1M") == {"bucket": bucket, "used_bytes": 0, "quota_bytes": 1 << 20}
+    assert "quota" in cluster.fails("put", file, bucket)
+    cluster.run("quota", bucket, "none")
+    cluster.run("put", file, bucket)
+    assert cluster.json("quota", bucket) == {"bucket": bucket, "used_bytes": len(LARGE), "quota_bytes": None}

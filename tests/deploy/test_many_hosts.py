@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -126,6 +127,7 @@ def test_the_guide_takes_a_reader_from_one_machine_to_three(new_cluster, tmp_pat
         for name, line in steps:
             machine = machines[name]
             line = line.replace("/mnt/", f"{tmp_path}/{name}/").replace("TOKEN", printed.strip())
+            print(time.strftime("%X"), name, line)
             done = subprocess.run(
                 [*machine.prefix, "sh", "-c", line], env=machine.base_env, cwd=tmp_path, capture_output=True, text=True
             )

@@ -10,6 +10,7 @@ import sysconfig
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from osd.store.disk import FILES_NAME
 from tests.cluster import eventually, needs
 from tests.trees import describe, digest
 
@@ -82,7 +83,7 @@ def test_a_client_that_hangs_up_leaves_the_old_object_and_soon_no_garbage(new_cl
     link = urlsplit(cluster.run("presign", "--method", "PUT", path).stdout.strip())
 
     def chunks():
-        return [name for _, _, names in os.walk(cluster.directory / "osd.0" / "files") for name in names]
+        return [name for _, _, names in os.walk(cluster.directory / "osd.0" / FILES_NAME) for name in names]
 
     with socket.create_connection((link.hostname, link.port)) as client:
         head = f"PUT {link.path}?{link.query} HTTP/1.1\r\nHost: {link.netloc}\r\nContent-Length: {1 << 30}\r\n\r\n"

@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -181,3 +183,17 @@ def test_logs_rotate(tmp_path, monkeypatch):
         "osd.0.log.3",
     ]
     assert (tmp_path / "osd.0.log").read_text().endswith("line 999 is 100% text\n")
+
+
+def test_later_options_change_the_rack_and_the_domains_and_then_stay(new_cluster):
+    cluster = new_cluster("--osds", 1)
+    bucket = cluster.new_bucket()
+    cluster.down()
+    cluster.up("--rack", "cellar", "--domain", "s3.example")
+    eventually(lambda: cluster.status()["osds"][0]["rack"] == "cellar")
+    cluster.down()
+    cluster.run("up", "--detach")
+    for name, status in ((bucket, 403), ("absent", 404)):
+        with closing(HTTPConnection("127.0.0.1", cluster.port)) as gateway:
+            gateway.request("GET", "/", headers={"Host": f"{name}.s3.example"})
+            assert gateway.getresponse().status == status
