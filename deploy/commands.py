@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from crushstore.cli.options import Directory
+from crushstore.errors import CrushstoreError
 from crushstore.folder import Config, find
 from deploy import create, exposure, shutdown
 from deploy.exposure import Exposure
