@@ -8,6 +8,7 @@ from collections import deque
 from http import HTTPStatus
 from time import monotonic
 from typing import TYPE_CHECKING, cast
+from urllib.parse import quote
 
 import httptools
 
@@ -39,6 +40,12 @@ class _RefusedError(Exception):
 def _refusal(status: int, code: str, message: str) -> Response:
     body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
     return Response(status, {"Content-Type": "application/xml"}, body)
+
+
+def _with_ascii_target(data: bytes) -> bytes:
+    """Hadoop sends a path's UTF-8 as it is, which the parser refuses."""
+    line, newline, rest = data.partition(b"\n")
+    return quote(line, safe=bytes(range(128))).encode() + newline + rest
 
 
 _MALFORMED = _refusal(400, "BadRequest", "The request is not valid HTTP/1.1.")
@@ -106,6 +113,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._ended or self._refusal:
             return
+        if self._incoming is None and not self._target and not data[: data.find(b"\n")].isascii():
+            data = _with_ascii_target(data)
         self._unparsed_bytes += len(data)
         try:
             self._parser.feed_data(data)

@@ -92,6 +92,8 @@ class Node:
 
     def only(self, *names: str) -> "Node":
         """Refuse other children, since a setting that is not understood must not be accepted."""
+        if self.value.strip():
+            raise malformed(f"{self.name} cannot hold text")
         for name in self.names:
             if name not in names:
                 raise malformed(f"{self.name} cannot hold {name}")
@@ -113,6 +115,8 @@ class Node:
 
     def text(self, name: str) -> str | None:
         found = self.optional(name)
+        if found and found.names:
+            raise malformed(f"{name} can hold only text")
         return found.value if found else None
 
     def texts(self, name: str) -> list[str]:
