@@ -83,7 +83,8 @@ def _options(folder: Folder) -> dict[str, object]:
         "auto-compaction-mode": "revision",
         "auto-compaction-retention": 100,
         "logger": "zap",
-        "log-level": "warn",
+        # At "warn" it logs every request that comes through its JSON gateway.
+        "log-level": "error",
     }
 
 

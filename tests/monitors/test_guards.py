@@ -6,8 +6,9 @@ import textwrap
 import pytest
 
 from crushstore.errors import MethodError
+from deploy import recover
 from monitors import changes, committer, detector, transition
-from tests.monitors import test_monitor, test_transition
+from tests.monitors import test_monitor, test_recover, test_transition
 
 
 def histories():
@@ -56,6 +57,18 @@ GUARDS = {
         ".intersection(down_pgs(layout))",
         "",
         test_monitor.test_accepting_a_loss,
+    ),
+    "recovery takes the latest map": (
+        recover.latest_map,
+        "max(",
+        "min(",
+        test_recover.test_the_latest_map_wins_so_a_stale_copy_is_no_member,
+    ),
+    "recovery reads enough disks": (
+        recover.latest_map,
+        "and not accept_missing",
+        "and False",
+        test_recover.test_disks_that_could_hide_a_write_must_be_read_or_given_up,
     ),
     "a lost swap is tried again": (
         committer.Committer._store,
