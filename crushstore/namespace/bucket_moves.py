@@ -56,7 +56,7 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
     check_bucket_name(name)
     _check_settings(BucketSettings(), settings)
     client = session.client
-    patience = Patience(client, session.tuning)
+    patience = Patience(session)
     while True:
         await _require_free(session, name)
         bucket_id, lows = client.environment.random.getrandbits(63), first_shards(session.tuning.shards)

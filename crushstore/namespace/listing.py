@@ -68,7 +68,7 @@ async def _page(
 
     async def attempt(table: Table, again: bool) -> _Rows:
         earlier = None
-        patience = Patience(route.client, route.session.tuning)
+        patience = Patience(route.session)
         while True:
             rows, moves = await _merge(route, table, call)
             # The page shows no folder half moved if the shards have seen the same moves, or if none has finished one

@@ -12,12 +12,21 @@ class MoveId(FrozenRecord, frozen=True):
     number: int
 
 
+class Parcel(Record):
+    """A head on its way to `key`."""
+
+    key: bytes
+    file: Found
+    copied: bool = False  # Its chunks are new, so they are garbage if the move aborts.
+
+
 class Verdict(Record):
     commit: bool
     shards: list[str] = []
     info: BucketInfo | None = None  # The bucket from now on.
     removes: bool = False
     handed_over: Usage | None = None  # What a shard that splits gives up.
+    parcels: dict[str, list[Parcel]] = {}  # By shard. A small move stages nothing, and saves a commit.
 
 
 class Fence(Record):
@@ -30,14 +39,6 @@ class Fence(Record):
     source_prefixes: list[bytes] = []
     whole: bool = False
     vacated: bool = False
-
-
-class Parcel(Record):
-    """A head on its way to `key`."""
-
-    key: bytes
-    file: Found
-    copied: bool = False  # Its chunks are new, so they are garbage if the move aborts.
 
 
 class Parcels(Record):
@@ -63,8 +64,8 @@ class RenewMove(Call[None]):
     number: int
 
 
-class DecideMove(Call[Verdict]):
-    """Returns the verdict that stands, which may be an earlier abort."""
+class DecideMove(Call[bool]):
+    """Returns whether the move commits. It does not if it was aborted before."""
 
     effect = "free"
     number: int

@@ -24,13 +24,14 @@ from crushstore.namespace.move_calls import (
     FenceShard,
     FinishMove,
     MoveId,
+    Parcel,
     RenewMove,
     ResolveMove,
+    StageParcels,
     Verdict,
 )
 from crushstore.namespace.names import REGISTRY
-from crushstore.namespace.session import Session
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.session import Begun, Session
 
 _T = TypeVar("_T")
 _HELP_AFTER_SECONDS = 0.1
@@ -48,9 +49,9 @@ async def gather_all(work: Iterable[Awaitable[_T]]) -> list[_T]:
 
 
 async def finish(client: Client, move: MoveId, verdict: Verdict, limit: int) -> None:
-    call = FinishMove(move, msgspec.structs.replace(verdict, shards=[]), limit)
-
     async def finish_shard(shard: str) -> None:
+        parcels = {shard: verdict.parcels[shard]} if shard in verdict.parcels else {}
+        call = FinishMove(move, msgspec.structs.replace(verdict, shards=[], parcels=parcels), limit)
         try:
             while not await client.call(shard, call):
                 pass
@@ -74,10 +75,11 @@ async def settle(client: Client, move: MoveId, met_at: str | None, limit: int) -
 class Patience:
     """One call's wait for other moves to get out of its way."""
 
-    def __init__(self, client: Client, tuning: Tuning) -> None:
-        self._client = client
-        self._tuning = tuning
-        self._since = client.environment.monotonic()
+    def __init__(self, session: Session) -> None:
+        self._client = session.client
+        self._tuning = session.tuning
+        self._helping = session.helping
+        self._since = self._client.environment.monotonic()
 
     @property
     def seconds(self) -> float:
@@ -95,27 +97,47 @@ class Patience:
 
     async def wait(self, fenced: MethodError, shard: str | None) -> None:
         await self.pause()
-        if self.seconds > _HELP_AFTER_SECONDS:
-            move = msgspec.msgpack.decode(fenced.detail, type=MoveId)
-            await settle(self._client, move, shard, self._tuning.batch_records)
+        move = msgspec.msgpack.decode(fenced.detail, type=MoveId)
+        # One helper for each client: a thousand waiting calls must not each send the shards the move's work.
+        if self.seconds > _HELP_AFTER_SECONDS and move not in self._helping:
+            self._helping.add(move)
+            try:
+                await settle(self._client, move, shard, self._tuning.batch_records)
+            finally:
+                self._helping.remove(move)
 
 
 class Move:
     """Leaving the `async with` block without `commit` aborts the move."""
 
     def __init__(self, session: Session, shards: list[str], *, changes_bucket: bool = False) -> None:
-        number = session.client.environment.random.getrandbits(63)
-        self.id = MoveId(REGISTRY if changes_bucket else f"moves/{number % 16}", number)
         self._session = session
         self._client = session.client
         self._shards = list(shards)
+        self._changes_bucket = changes_bucket
+        self._parcels: dict[str, list[Parcel]] = {}
+        self._parcel_bytes = 0
+        self._in_a_series = False
         self._settled = False
         self._timer: asyncio.TimerHandle | None = None
 
+    def _begin(self, shards: list[str]) -> Begun:
+        number = self._client.environment.random.getrandbits(63)
+        move = MoveId(REGISTRY if self._changes_bucket else f"moves/{number % 16}", number)
+        recorded = self._client.call(move.home, BeginMove(number, shards, self._session.tuning.stall_seconds))
+        ignore(recorded)
+        return Begun(move, recorded, self._client.environment.monotonic())
+
     async def __aenter__(self) -> Self:
-        await self._client.call(
-            self.id.home, BeginMove(self.id.number, self._shards, self._session.tuning.stall_seconds)
-        )
+        session, begun = self._session, None
+        recent = self._client.environment.monotonic() - session.tuning.stall_seconds / 4
+        while session.spare_moves and not self._changes_bucket and not begun:
+            spare = session.spare_moves.pop()
+            begun = spare if spare.at > recent else None
+        self._in_a_series = not self._changes_bucket and session.last_move_at > recent
+        begun = begun or self._begin(self._shards)
+        self.id = begun.move
+        await begun.recorded
         self._schedule()
         return self
 
@@ -148,7 +170,7 @@ class Move:
         if not in_order:
             await gather_all(self._client.call(shard, call) for shard, call in calls)
             return
-        patience = Patience(self._client, self._session.tuning)
+        patience = Patience(self._session)
         for index, (shard, call) in enumerate(calls):
             while True:
                 try:
@@ -162,17 +184,30 @@ class Move:
                     if index and patience.seconds > _QUEUE_SECONDS:
                         raise
 
+    async def stage(self, batches: dict[str, list[Parcel]]) -> None:
+        """Hand parcels to their shards or, while they are few and have no new chunks, to the verdict."""
+        parcels = [parcel for batch in batches.values() for parcel in batch]
+        self._parcel_bytes += len(msgspec.msgpack.encode(parcels)) if parcels else 0
+        if self._parcel_bytes > self._session.tuning.verdict_bytes or any(parcel.copied for parcel in parcels):
+            await gather_all(self._client.call(shard, StageParcels(self.id, batch)) for shard, batch in batches.items())
+            return
+        for shard, batch in batches.items():
+            self._parcels.setdefault(shard, []).extend(batch)
+
     async def commit(self, verdict: Verdict | None = None) -> None:
-        verdict = msgspec.structs.replace(verdict or Verdict(True), shards=self._shards)
-        if not (await self._decide(verdict)).commit:
+        verdict = msgspec.structs.replace(verdict or Verdict(True), shards=self._shards, parcels=self._parcels)
+        if self._in_a_series:
+            # The next move's record is synced with this decision. If none comes, its home's chore aborts it.
+            self._session.spare_moves.append(self._begin([]))
+        if not await self._decide(verdict):
             raise refusal(Signal.MOVE_OVER, "the move was aborted")
 
-    async def _decide(self, wanted: Verdict) -> Verdict:
-        verdict = await self._client.call(self.id.home, DecideMove(self.id.number, wanted))
+    async def _decide(self, verdict: Verdict) -> bool:
+        commits = await self._client.call(self.id.home, DecideMove(self.id.number, verdict))
         self._settled = True
-        if not verdict.commit:
-            verdict.shards = self._shards
+        self._session.last_move_at = self._client.environment.monotonic()
         # It is decided. If this fails, whoever meets a fence finishes it, or else the chore of its home.
         with contextlib.suppress(CrushstoreError):
+            verdict = verdict if commits else Verdict(False, self._shards)
             await finish(self._client, self.id, verdict, self._session.tuning.batch_records)
-        return verdict
+        return commits

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from crushstore.namespace.calls import Found, GetFile, GetHead
 from crushstore.namespace.codes import Code, Signal, refusal
 from crushstore.namespace.links import drop_link
-from crushstore.namespace.move_calls import Fence, Parcel, ReadParcels, StageParcels
+from crushstore.namespace.move_calls import Fence, Parcel, ReadParcels
 from crushstore.namespace.moves import Move, gather_all
 from crushstore.namespace.names import KEY_BYTES, shared_key, twin_of
 from crushstore.namespace.reader import Reader
@@ -92,8 +92,7 @@ class _Names:
                 batches.setdefault(self.route.shard_of(parcel.key), []).append(parcel)
             for blob in blobs:
                 blob.hand_over()
-            client = self.route.client
-            await gather_all(client.call(shard, StageParcels(self.move.id, batch)) for shard, batch in batches.items())
+            await self.move.stage(batches)
 
     async def _copy(self, parcel: Parcel, stream: Stream) -> Parcel:
         """The old name keeps its version, and two keys never share chunks."""
@@ -195,11 +194,12 @@ async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace
         names = _Names(route, table, [source, target], [source], check)
         async with names.move:
             await names.fence(again)
-            if not await names.file(source) and not await names.has_files(source):
-                raise refusal(Code.NO_SUCH_KEY, f"{names.path(source)} does not exist")
             full = await names.has_files(target)
             file = (twin := twin_of(target)) and await names.file(twin)
-            if not may_replace and (full or file or await names.file(target)):
+            taken = full or file or source == target or (not may_replace and await names.file(target))
+            if taken and not await names.file(source) and not await names.has_files(source):
+                raise refusal(Code.NO_SUCH_KEY, f"{names.path(source)} does not exist")
+            if taken and not may_replace:
                 raise refusal(Code.EXISTS, f"{names.path(target)} already exists")
             if source == target:
                 return

@@ -67,7 +67,7 @@ class Route:
                 if counting:
                     counting.release()
                     counting = None
-            patience = patience or Patience(self.client, self.session.tuning)
+            patience = patience or Patience(self.session)
             if signal.code != Signal.COUNT_USAGE:
                 await self._overcome(signal, shard, table, patience)
                 continue
@@ -91,7 +91,7 @@ class Route:
             except MethodError as error:
                 if error.code != Signal.FENCED:
                     raise
-                patience = patience or Patience(self.client, self.session.tuning)
+                patience = patience or Patience(self.session)
                 await patience.wait(error, shard)
 
     async def retrying(self, attempt: Callable[[Table, bool], Awaitable[_T]]) -> _T:
@@ -104,7 +104,7 @@ class Route:
             except MethodError as error:
                 if error.code not in _SIGNALS:
                     raise
-                patience = patience or Patience(self.client, self.session.tuning)
+                patience = patience or Patience(self.session)
                 await self._overcome(error, None, table, patience)
 
     async def _overcome(self, signal: MethodError, shard: str | None, table: Table, patience: Patience) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from crushstore.client import Client
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.codes import Code
+from crushstore.namespace.codes import Code, refusal
 from crushstore.namespace.holds import Holds, ignore
+from crushstore.namespace.move_calls import MoveId
 from crushstore.namespace.names import REGISTRY, shard_names
 from crushstore.namespace.registry_calls import GetBucket
 from crushstore.namespace.tuning import Tuning
@@ -27,6 +28,14 @@ class Table:
         self.counting = asyncio.Lock()
 
 
+class Begun(NamedTuple):
+    """A move whose record is written, or on its way."""
+
+    move: MoveId
+    recorded: "asyncio.Future[None]"
+    at: float
+
+
 class Session:
     def __init__(self, client: Client, tuning: Tuning) -> None:
         self.client = client
@@ -35,6 +44,9 @@ class Session:
         self.tables: dict[str, Table] = {}
         self.write_slots = asyncio.Semaphore(tuning.total_chunks)
         self.read_ahead_bytes = tuning.total_chunks * tuning.chunk_bytes
+        self.helping: set[MoveId] = set()
+        self.spare_moves: list[Begun] = []
+        self.last_move_at = float("-inf")
         self._id = client.environment.random.getrandbits(62) + 2
         self._background: dict[asyncio.Task[Any], None] = {}
 
@@ -50,6 +62,8 @@ class Session:
         return table
 
     async def look_up(self, name: str) -> Table:
+        if not name.isascii():
+            raise refusal(Code.NO_SUCH_BUCKET, f"the bucket {name[:80]!r} does not exist")
         try:
             return self.adopt(await self.client.call(REGISTRY, GetBucket(name)))
         except MethodError as error:

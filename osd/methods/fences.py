@@ -108,7 +108,11 @@ def read_parcels(shard: Shard, call: ReadParcels) -> Parcels:
 @shard_method
 def stage_parcels(shard: Shard, call: StageParcels) -> None:
     shard.fence_of(call.move)
-    for parcel in call.parcels:
+    _stage(shard, call.move, call.parcels)
+
+
+def _stage(shard: Shard, move: MoveId, parcels: list[Parcel]) -> None:
+    for parcel in parcels:
         slot, file = Slot(shard, parcel.key), parcel.file
         head = file.head
         if parcel.copied:
@@ -116,7 +120,7 @@ def stage_parcels(shard: Shard, call: StageParcels) -> None:
         head.body = slot.store(file.body) if file.body else 0
         head.pages = tuple(replace(page, body=slot.store(file.pages[page.body])) for page in head.pages)
         head.sequence = 0
-        shard.put(_staged(call.move) + parcel.key, bytes([parcel.copied]) + encode(head))
+        shard.put(_staged(move) + parcel.key, bytes([parcel.copied]) + encode(head))
 
 
 def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
@@ -182,6 +186,7 @@ def finish_move(shard: Shard, call: FinishMove) -> bool:
     if verdict.commit and not fence.vacated:
         if not _vacate(shard, fence, call.limit):
             return False
+        _stage(shard, call.move, verdict.parcels.get(shard.stored.name, []))
         # In an exchange the staged heads land where the sources were, and must not be taken away in their turn.
         fence.vacated = True
         shard.put(fence_record(call.move), encode(fence))

@@ -46,6 +46,7 @@ def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: i
     old = slot.current()
     if condition:
         rules.check_condition(slot, old, condition)
+    rules.check_size(slot, head.details)
     if head.details.retention or head.details.legal_hold is not None:
         rules.check_lockable(slot, head.details)
     if slot.shard.settings.quota_bytes is not None:

@@ -55,16 +55,16 @@ def renew_move(home: StoredObject, call: RenewMove) -> None:
 
 
 @method
-def decide_move(home: StoredObject, call: DecideMove) -> Verdict:
+def decide_move(home: StoredObject, call: DecideMove) -> bool:
     record = _load(home, call.number)
     if record is None:
-        return Verdict(False)
+        return False
     if record.verdict is None:
         record.verdict = call.verdict
         if call.verdict.commit and call.verdict.info and not register(home, call.verdict.info, call.verdict):
             record.verdict = Verdict(False, call.verdict.shards)
         _save(home, call.number, record)
-    return record.verdict
+    return record.verdict.commit
 
 
 @method

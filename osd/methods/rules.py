@@ -9,6 +9,7 @@ from osd.methods.shard import encode
 from osd.methods.slot import Slot
 
 XATTR_BYTES = 256 << 10
+DETAILS_BYTES = 2 << 20
 
 
 def linked(head: Head) -> MethodError:
@@ -41,6 +42,11 @@ def check_lockable(slot: Slot, details: Details | Change) -> None:
         raise refusal(Code.NO_OBJECT_LOCK, f"the bucket {slot.shard.state.info.name} does not have object lock")
 
 
+def check_size(slot: Slot, details: Details) -> None:
+    if len(encode(details)) > DETAILS_BYTES:
+        raise MethodError(TOO_LARGE, f"the metadata of {slot} would pass the limit of {DETAILS_BYTES} bytes")
+
+
 def is_retained(slot: Slot, details: Details, bypass_governance: bool) -> bool:
     retention = details.retention
     if retention is None or retention.until_ns <= slot.shard.stored.time_ns:
@@ -71,6 +77,7 @@ def changed_details(slot: Slot, details: Details, change: Change) -> Details:
         if not extends and is_retained(slot, details, change.bypass_governance):
             raise refusal(Code.RETAINED, f"the retention of {slot} can only be extended")
     new.posix = _changed_posix(slot, details.posix or change.default_posix, change)
+    check_size(slot, new)
     return new
 
 

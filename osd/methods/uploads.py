@@ -62,6 +62,7 @@ def abort(slot: Slot, upload_id: str) -> None:
 def create_upload(shard: Shard, call: CreateUpload) -> Upload:
     slot = enter(shard, call)
     rules.check_lockable(slot, call.details)
+    rules.check_size(slot, call.details)
     upload_id = f"{shard.next_sequence():016x}{call.token:016x}"
     upload = Upload(call.key.decode(), upload_id, call.details, shard.stored.time_ns)
     shard.put(UPLOAD + _position(slot, upload_id), encode(upload))

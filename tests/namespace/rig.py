@@ -25,7 +25,16 @@ from osd.methods.registry import CHORE_KEY, CHORES, METHODS
 from osd.methods.shard import HEAD_BYTES, decode_head, load_shard
 from osd.methods.uploads import decode_part
 
-TINY = Tuning(chunk_bytes=64, inline_bytes=40, patch_bytes=24, shards=4, page_runs=3, compact_runs=5, batch_records=4)
+TINY = Tuning(
+    chunk_bytes=64,
+    inline_bytes=40,
+    patch_bytes=24,
+    shards=4,
+    page_runs=3,
+    compact_runs=5,
+    batch_records=4,
+    verdict_bytes=200,
+)
 START_NS = 1_700_000_000 * 10**9
 
 

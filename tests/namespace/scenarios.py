@@ -208,7 +208,7 @@ async def a_stalled_move_cannot_commit_late(rig, bucket):
 
 
 async def a_late_step_does_nothing(rig, bucket):
-    await bucket.put("a", b"first")
+    await bucket.put("a", b"first", Details(metadata={"too large for a verdict": "x" * 200}))
     mover = await rig.bucket()
     reached, resume = stall(mover.client, move_calls.StageParcels)
     rename = asyncio.create_task(mover.rename("a", "b"))

@@ -40,6 +40,8 @@ async def test_bad_names_are_refused(rig, bucket):
         assert await refusal_of(bucket.put(key, b"")) == code
     for name in ("ab", "Upper", "a..b", "-ab", "1.2.3.4", "a" * 64, "abc\n", "a_b"):
         assert await refusal_of(rig.namespace().create_bucket(name)) == Code.INVALID_BUCKET_NAME
+    assert await refusal_of(rig.namespace().bucket("\udc80")) == Code.NO_SUCH_BUCKET
+    assert await refusal_of(bucket.put("k", b"", Details(metadata={"a": "x" * (2 << 20)}))) == "TooLarge"
     odd = dict.fromkeys(["/x", "a//b", "../k", "a", "a/", "a/b", "\r", "+ %", "\x01", "😀", "/", "x" * 7168], b"odd")
     await fill(bucket, odd)
     assert list(await contents(bucket)) == sorted(odd, key=str.encode)

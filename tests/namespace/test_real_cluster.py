@@ -26,7 +26,7 @@ from crushstore.namespace.tuning import Tuning
 
 async def main(directory, name, step):
     client = await folder.connect(directory)
-    bucket = await Namespace(client, Tuning(stall_seconds=0.5)).bucket(name)
+    bucket = await Namespace(client, Tuning(stall_seconds=0.5, verdict_bytes=0)).bucket(name)
     send, count, sent = client.call, itertools.count(), []
 
     async def die():
