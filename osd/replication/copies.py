@@ -91,10 +91,10 @@ class Copy(msgspec.Struct):
         self.settled = history.base[1]
         self.log_records = sum(len(entry.addresses) + 1 for entry in history.entries)
 
-    def age_sessions(self) -> None:
-        """Call at most once a minute."""
+    def age_sessions(self, waiting: set[int]) -> None:
+        """Call at most once a minute. A request that waits here may run again, however long ago its client gave up."""
         for client, session in list(self.history.sessions.items()):
-            session.idle_minutes += 1
+            session.idle_minutes = 0 if client in waiting else session.idle_minutes + 1
             if session.idle_minutes > _SESSION_MINUTES:
                 del self.history.sessions[client]
 

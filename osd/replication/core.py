@@ -262,7 +262,8 @@ class Core:
 
     def _each_minute(self) -> None:
         self.context.later(60, self._each_minute)
+        waiting = self.requests.waiting_clients()
         for copy in self.context.copies.by_pg.values():
-            copy.age_sessions()
+            copy.age_sessions(waiting)
         for leader in self.leaders.values():
             leader.memory = {name: notes for name, notes in leader.memory.items() if notes}

@@ -161,6 +161,9 @@ class Leader:
         """End the term, and return the requests that it left unanswered."""
         self.ended, self.serving = True, False
         self.context.held_bytes -= sum(held[2] for held in self._held)
+        return self.unanswered()
+
+    def unanswered(self) -> list[Asked]:
         return [(connection, request) for *_, connection, request, _ in self._held]
 
     def report(self) -> PgReport:

@@ -108,6 +108,12 @@ class Requests:
             self.unpark(self._repairing.pop(key))
         self.unpark(self._early)
 
+    def waiting_clients(self) -> set[int]:
+        lists = [self._early, *self._repairing.values()]
+        lists += [leader.parked + leader.unanswered() for leader in self._leaders.values()]
+        throttled = {request.client for queue in self.throttled.values() for request in queue}
+        return throttled | {request.client for waiting in lists for _, request in waiting}
+
     def closed(self, connection: Connection) -> None:
         self._told.pop(connection, None)
         for request in self.throttled.pop(connection, ()):
