@@ -28,7 +28,8 @@ def check_new_map(before, after):
         was, members = before.members(pg >> split), after.members(pg)
         if (split or members != was) and after.map.terms[pg] <= before.map.epoch:
             raise Violation("map", f"PG {pg} went from {was} to {members} in one term")
-        if len(members) < min(len(was), after.map.settings.min_copies):
+        reborn = after.map.reborn.get(pg, 0) > before.map.epoch
+        if len(members) < min(len(was), after.map.settings.min_copies) and not reborn:
             raise Violation("map", f"PG {pg} shrank from {was} to {members}")
 
 

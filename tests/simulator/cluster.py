@@ -95,6 +95,9 @@ class OsdMachine(Machine):
 
             disk.connection.set_commit_hook(committed)
             await daemon.run()
+        except OSError:
+            if not disk.failing:
+                raise
         except RuinedError:
             if self is not cluster.victim:
                 raise

@@ -1,6 +1,7 @@
 """A disk that forgets what was not synced, and the threads that wait for it."""
 
 import contextlib
+import errno
 import functools
 
 import apsw
@@ -44,11 +45,14 @@ class SimulatedDisk:
         self.files = {}
         self.free_bytes = TOTAL_BYTES // 2
         self.slowness = 1
+        self.failing = False
         self._random = random
         self._unsynced = {}  # For each name that changed since its folder was synced, what it was.
         self._steps_left = None
 
     def _step(self):
+        if self.failing:
+            raise OSError(errno.EIO, "the simulated disk failed")
         if self._steps_left is not None:
             self._steps_left -= 1
             if self._steps_left < 0:
@@ -96,7 +100,7 @@ class SimulatedDisk:
         """The kernel keeps what was committed, and each thread got some way through its work."""
         for work in works:
             self._steps_left = self._random.randrange(5)
-            with contextlib.suppress(_Interrupted):
+            with contextlib.suppress(_Interrupted, OSError):
                 work()
         self._steps_left = None
         if self.connection is not None:
@@ -156,9 +160,9 @@ class Threads:
         return future
 
     def _work(self, future):
-        result = self._waiting.pop(future)()
-        self._process.call_later(self._seconds * self._process.world.random.random() / 4, self._done, future, result)
-
-    def _done(self, future, result):
-        if not future.done():
-            future.set_result(result)
+        try:
+            settle = functools.partial(future.set_result, self._waiting.pop(future)())
+        except OSError as error:
+            settle = functools.partial(future.set_exception, error)
+        seconds = self._seconds * self._process.world.random.random() / 4
+        self._process.call_later(seconds, lambda: future.done() or settle())

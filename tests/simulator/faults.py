@@ -6,6 +6,7 @@ import contextlib
 from crushstore.admin import calls
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.placement.hashing import name_at, pg_range
+from crushstore.wire.call import MAX_WRITE_SECONDS
 from crushstore.wire.messages import Question, Request
 from crushstore.wire.osd_reports import ScrubPg
 from monitors import transition
@@ -37,22 +38,24 @@ class Storm:
         self.cluster, self.network, self.random = cluster, cluster.network, cluster.world.random
         self.started = []
         self._calm = asyncio.get_running_loop().create_future()
+        self._tasks = []
         self._focus = ()
         self._seen = {}
 
     async def rage(self):
         cluster, plan, random = self.cluster, self.cluster.plan, self.random
         until = cluster.world.now + plan.storm_seconds
-        tasks = []
         while (left := until - cluster.world.now) > 0:
             await self._wait_for_moment(min(random.expovariate(1 / plan.fault_seconds), left))
             self.started.append(name := random.choice(plan.faults))
             cluster.world.note(f"FAULT {name}")
-            tasks.append(asyncio.get_running_loop().run(FAULTS[name](self)))
+            self._tasks.append(asyncio.get_running_loop().run((FAULTS | SLOW_FAULTS)[name](self)))
         await asyncio.sleep(random.random() * plan.fault_seconds)
         cluster.world.note("CALM")
         self._calm.set_result(None)
-        await asyncio.gather(*tasks)
+
+    async def ended(self):
+        await asyncio.gather(*self._tasks)
 
     async def _wait_for_moment(self, seconds):
         sprung = asyncio.get_running_loop().create_future()
@@ -127,8 +130,8 @@ class Storm:
 
     def victim(self):
         """Return the one OSD whose disk may be damaged, unless a PG might have no other copy."""
-        cluster = self.cluster
-        if cluster.victim is None and cluster.plan.settings.min_copies > 1:
+        cluster, plan = self.cluster, self.cluster.plan
+        if cluster.victim is None and plan.settings.min_copies > 1 and "accepted_loss" not in plan.faults:
             cluster.victim = self.osd()
         return cluster.victim
 
@@ -294,6 +297,22 @@ async def full_disk(storm):
 
 
 @fault
+async def failing_disk(storm):
+    """Writes and syncs fail, and what they held is gone."""
+    machine = storm.osd()
+    disk = machine.disk
+    disk.failing = True
+    machine.outages += 1
+    await storm.a_while(0.1, 0.6)
+    machine.kill()
+    if disk is machine.disk:
+        disk.lose_power()
+    disk.failing = False
+    machine.outages -= 1
+    machine.start()
+
+
+@fault
 async def rot(storm):
     if (machine := storm.victim()) and machine.disk.connection:
         storm.cluster.rotted = True
@@ -376,6 +395,44 @@ async def settings(storm):
         case _:
             # Two copies bring a minimum of one with them.
             storm.operate(calls.SetSetting("copies", random.randint(1 if least == 1 else 3, 4)))
+
+
+@fault
+async def accepted_loss(storm):
+    """The operator gives up a PG whose members are all dead, and then they come back after all."""
+    cluster = storm.cluster
+    pg, bits = storm.random.choice(cluster.layout.pgs), cluster.map.pg_bits
+    machines = [cluster.osds[osd] for osd in cluster.layout.members(pg)]
+    for machine in machines:
+        machine.outages += 1
+        machine.kill()
+    await storm.a_while(0.3)
+
+    async def work(client):
+        with contextlib.suppress(MethodError):
+            await insist(client, calls.AcceptLoss([pg], bits))
+
+    await cluster.with_client(work)
+    await storm.outage(machines, power=False)
+    for machine in machines:
+        machine.outages -= 1
+        machine.start()
+
+
+async def long_outage(storm):
+    """Writes wait for longer than any outcome is kept, since no monitor is there to drop a dead member."""
+    machines = [*storm.cluster.monitors, storm.osd()]
+    for machine in machines:
+        machine.outages += 1
+        machine.kill()
+    await asyncio.sleep(4 * MAX_WRITE_SECONDS)
+    for machine in machines:
+        machine.outages -= 1
+        machine.start()
+
+
+# These cost too much time to be drawn. A plan may still name them.
+SLOW_FAULTS = {"long_outage": long_outage}
 
 
 @fault

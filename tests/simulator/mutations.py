@@ -19,13 +19,16 @@ class Mutation:
 
     def catches(self, seeds):
         """Yield each seed that fails with the guard removed, and how."""
-        with pytest.MonkeyPatch.context() as patch:
-            self.apply(Patcher(patch))
-            for seed in seeds:
-                try:
+        for seed in seeds:
+            try:
+                with pytest.MonkeyPatch.context() as patch:
+                    self.apply(Patcher(patch))
                     simulate(seed, self.workload, **self.changes)
-                except Violation as violation:
-                    yield seed, violation
+            except Violation as violation:
+                yield seed, violation
+
+    def run_unbroken(self, seed):
+        simulate(seed, self.workload, **self.changes)
 
 
 class Patcher:

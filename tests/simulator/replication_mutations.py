@@ -11,6 +11,7 @@ from osd.replication.core import Core
 from osd.replication.follower import Follower
 from osd.replication.leader import NO_LEASE_NEEDED, Leader
 from osd.replication.leases import Leases
+from osd.replication.requests import Requests
 from osd.replication.upkeep import Upkeep
 from osd.store.files import Files
 from tests.simulator.disk import SimulatedDisk
@@ -21,6 +22,8 @@ MUTATIONS, mutation = mutations("records")
 _WRONG = "linearizability durability copies"
 _ROOMY = {"osds": 5, "settings": {"copies": 3, "min_copies": 2, "heal_after_seconds": 0}}
 _BUSY = {"storm_seconds": 2, "think_seconds": 0.02, "fault_seconds": 0.2}
+_ONE_FAULT = {"storm_seconds": 0.2, "fault_seconds": 5, "think_seconds": 0.01, "osds": 3, "monitors": 1, "pg_bits": 2}
+_WRITES_RACE_THE_MAP = {"pg_bits": 0, "clients": 3, "latency_seconds": 0.006, "sync_seconds": 0.001}
 
 
 @mutation(_WRONG, faults=("crash", "stall"))
@@ -78,6 +81,11 @@ def i2_a_restart_forgets_outcomes(patch):
             copy.history.sessions.clear()
 
 
+@mutation("linearizability", faults=("long_outage",), traps=("Append",), **_ONE_FAULT)
+def i2_outcomes_expire_while_their_requests_wait(patch):
+    patch.set(Requests, "waiting_clients", lambda requests: set())
+
+
 @mutation(_WRONG, faults=("reweight",), **_ROOMY)
 def i3_a_map_change_does_not_pin(patch):
     @patch.around(committer, "advance")
@@ -94,7 +102,9 @@ def i3_members_change_within_a_term(patch):
         return Layout(replace(layout.map, terms=old.map.terms), layout) if proposal.asked else layout
 
 
-@mutation(_WRONG, faults=("reweight", "crash", "stall"), traps=("ChangeMembers",), **_ROOMY, **_BUSY)
+@mutation(
+    _WRONG, faults=("firewall", "crash", "stall"), traps=("ChangeMembers",), sync_seconds=0.015, **_ROOMY, **_BUSY
+)
 def i3_a_request_for_members_outlives_its_term(patch):
     @patch.around(changes, "change_members")
     def _(change_members, layout, call):
@@ -102,7 +112,7 @@ def i3_a_request_for_members_outlives_its_term(patch):
         return change_members(layout, replace(call, changes=renewed))
 
 
-@mutation(_WRONG, faults=("firewall", "late_delivery", "crash"), traps=("Probe", "NewMap"), **_BUSY)
+@mutation(_WRONG, faults=("usurp",), pg_bits=0, **_ROOMY, **_BUSY)
 def i3_an_osd_follows_an_older_term(patch):
     patch.set(Core, "_is_current", lambda core, probe, follower: core.booted)
     patch.set(recovery, "resign", lambda leader: None)
@@ -128,7 +138,7 @@ def i5_a_newcomer_is_added_before_it_is_filled(patch):
     patch.set(recovery, "_fill", lambda leader, link: iter(()))
 
 
-@mutation(_WRONG, faults=("reweight", "stall"), traps=("ChangeMembers", "Patch"), **_ROOMY, **_BUSY)
+@mutation(_WRONG, faults=("drain", "slow_disk"), traps=("Patch",), **_ROOMY, **_BUSY, **_WRITES_RACE_THE_MAP)
 def i5_a_proposed_newcomer_is_not_waited_for(patch):
     @patch.around(Leader, "write")
     def _(write, leader, *arguments):

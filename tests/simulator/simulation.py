@@ -17,7 +17,7 @@ from tests.simulator.faults import FAULTS, Storm
 from tests.simulator.plan import draw_plan
 from tests.simulator.scheduler import Violation, World
 
-WORKLOADS = {"records": "Records", "files": "Files"}
+WORKLOADS = {"records": "Records", "files": "Files", "edits": "Edits"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +60,7 @@ async def _direct(world, plan, kind, messages):
         cluster.add_client(workload.run)
     await storm.rage()
     workload.stopping = True
+    await storm.ended()
     await audit.eventually(cluster, lambda: next((f"{c.name} hangs" for c in cluster.clients if not c.finished), None))
     if plan.last_blackout:
         for machine in cluster.osds.values():

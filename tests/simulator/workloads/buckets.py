@@ -46,7 +46,7 @@ class BucketWorkload(Workload):
 
     @staticmethod
     def adapt(plan, random):
-        faults, settings = plan.faults, plan.settings
+        faults, settings = tuple(name for name in plan.faults if name != "accepted_loss"), plan.settings
         if random.random() < 0.25:
             faults, settings = tuple(random.sample(GENTLE_FAULTS, 3)), replace(settings, garbage_delay_seconds=2)
         if random.random() < 0.35:

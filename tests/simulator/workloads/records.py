@@ -5,7 +5,7 @@ import asyncio
 from xxhash import xxh32_intdigest
 
 from crushstore.errors import FULL, MethodError, UnavailableError
-from crushstore.placement.hashing import object_hash, pg_of
+from crushstore.placement.hashing import name_at, object_hash, pg_of
 from crushstore.wire.call import Call
 from osd.methods.registry import METHODS, StoredObject, method
 from osd.store.address import object_prefix
@@ -118,7 +118,8 @@ class Records(Workload):
         self._promised = {}  # The highest count that any client has been told.
         self._blobs = {}
         self._stored_blobs = []
-        cluster.shared.observers.append(self._audit_new_members)
+        self._forfeited = set()
+        cluster.shared.observers += [self._forfeit, self._audit_new_members]
 
     async def set_up(self, client):
         await asyncio.gather(
@@ -168,6 +169,8 @@ class Records(Workload):
                 raise Violation("durability", f"{call!r:.100} on {name} failed: {error}") from None
             result = error.code
         else:
+            if name in self._forfeited:
+                return
             self._promised[name] = max(result[0], self._promised.get(name, 0))
             if self.random.random() < _AUDIT_CHANCE:
                 for osd in self.cluster.layout.members(self._pg(name)):
@@ -197,11 +200,22 @@ class Records(Workload):
             found = await client.call(name, SimReadBlob(offset, len(value)), seconds=seconds)
         except MethodError as error:
             found = error
-        if found != value[offset:]:
+        if found != value[offset:] and name not in self._forfeited:
             raise Violation("durability", f"reading {name} gave {found!r:.100}")
 
     def _pg(self, name):
         return pg_of(object_hash(name), self.cluster.map.pg_bits)
+
+    def _forfeit(self, before, after):
+        """Nothing is promised of what a lost PG held. New objects take over, and get every promise."""
+        lost = [pg for pg, epoch in after.map.reborn.items() if epoch > before.map.epoch]
+        self._forfeited.update(name for name in (*self._histories, *self._blobs) if self._pg(name) in lost)
+        for name in [name for name in self._histories if name in self._forfeited]:
+            del self._histories[name]
+            self._promised.pop(name, None)
+            heir = name_at(object_hash(name), f"{name}-{after.map.epoch}")
+            self._histories[heir] = History(self.world, heir, frozenset(), _step)
+            self._hot = [heir if hot == name else hot for hot in self._hot]
 
     def _audit_new_members(self, before, after):
         split = after.map.pg_bits - before.map.pg_bits

@@ -1,0 +1,154 @@
+"""Ways to break the namespace's main guards."""
+
+from crushstore.errors import MethodError
+from crushstore.namespace import listing
+from crushstore.namespace.calls import DropLink
+from crushstore.namespace.holds import Holds
+from crushstore.namespace.move_calls import DecideMove, IsShardEmpty, ResolveMove, Verdict
+from osd.methods import fences, garbage, open_files, rules
+from osd.methods.registry import METHODS
+from osd.methods.shard import Shard
+from osd.methods.slot import Slot
+from tests.simulator.mutations import mutations
+
+MUTATIONS, on_files = mutations("files")
+EDITS, on_edits = mutations("edits")
+
+_WRONG = "linearizability durability refused listing usage"
+_QUIET = {"osds": 3, "monitors": 1, "pg_bits": 1, "clients": 3, "last_blackout": False}
+_SETTINGS = {"copies": 2, "min_copies": 2, "garbage_delay_seconds": 1, "shard_split_bytes": 1 << 30}
+
+
+def _plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, versioning="off", **changes):
+    options = {"actions": actions, "dawdling": dawdling, "versioning": versioning, "shards": 3}
+    quick = {"storm_seconds": 2, "think_seconds": 0.05, "latency_seconds": 0.004, "sync_seconds": 0.004}
+    return _QUIET | quick | {"faults": faults, "settings": _SETTINGS | (settings or {}), "options": options} | changes
+
+
+def _replace_method(patch, call_type):
+    """The decorated function gets the real method, the object and the call."""
+    _, decoder, real = METHODS[call_type.__name__]
+    return lambda new: patch.set_item(METHODS, call_type.__name__, (call_type, decoder, lambda *args: new(real, *args)))
+
+
+@on_files("linearizability", **_plan("put", "get"))
+def conditions_are_not_checked(patch):
+    patch.set(rules, "check_condition", lambda *arguments: None)
+
+
+@on_files(_WRONG, **_plan("put", "rename", "get"))
+def fences_stop_nobody(patch):
+    @patch.around(Shard, "admit")
+    def _(admit, shard, generation, blocks=None):
+        admit(shard, generation, lambda fence: fence.whole)
+
+
+@on_files(_WRONG, **_plan("put", "rename", "exchange"))
+def two_moves_may_fence_one_key(patch):
+    patch.set(fences, "_conflict", lambda one, other: False)
+
+
+_SPLITS = {"shard_split_bytes": 700}
+
+
+@on_files(_WRONG, **_plan("put", "get", settings=_SPLITS, storm_seconds=4))
+def an_old_table_of_shards_is_accepted(patch):
+    @patch.around(Shard, "admit")
+    def _(admit, shard, generation, *rest):
+        admit(shard, shard.generation, *rest)
+
+
+@on_files(_WRONG, **_plan("put", "delete", settings=_SPLITS, storm_seconds=4, think_seconds=0.01))
+def a_split_misses_changes_made_while_it_copies(patch):
+    patch.set(Shard, "_note", lambda *arguments: None)
+
+
+_CRASHING_MOVERS = {"faults": ("client_crash",), "traps": ("FinishMove",), "fault_seconds": 0.3}
+
+
+@on_files(_WRONG, **_plan("put", "rename", "move_pack", **_CRASHING_MOVERS))
+def a_helper_aborts_a_decided_move(patch):
+    @_replace_method(patch, ResolveMove)
+    def _(resolve, home, call):
+        verdict = resolve(home, call)
+        return verdict and Verdict(False, verdict.shards)
+
+
+_PAUSED_MOVERS = {"faults": ("client_pause",), "traps": ("StageParcels",), "storm_seconds": 4, "fault_seconds": 0.6}
+
+
+@on_files(_WRONG, **_plan("put", "rename", **_PAUSED_MOVERS))
+def a_late_commit_overrules_an_abort(patch):
+    @_replace_method(patch, DecideMove)
+    def _(decide, home, call):
+        decide(home, call)
+        return call.verdict.commit
+
+
+@on_files("listing", **_plan("move_pack", "list_pack", faults=("congestion",), think_seconds=0.01))
+def a_listing_ignores_folder_moves(patch):
+    @patch.around(listing, "_merge")
+    async def _(merge, *arguments):
+        rows, moves = await merge(*arguments)
+        return rows, {shard: {0} for shard in moves}
+
+
+@on_files("linearizability", **_plan("spare_bucket"))
+def a_bucket_goes_with_files_in_it(patch):
+    _replace_method(patch, IsShardEmpty)(lambda real, shard, call: True)
+
+
+@on_files("refused", **_plan("put", "get", dawdling=0.3, settings={"garbage_delay_seconds": 2}, storm_seconds=8))
+def holds_are_not_renewed(patch):
+    patch.set(Holds, "_renew", lambda holds: None)
+
+
+_SLEEPERS = {"faults": ("client_pause",), "traps": ("WriteChunk",), "storm_seconds": 6, "fault_seconds": 0.5}
+
+
+@on_files("durability", **_plan("upload", "put", **_SLEEPERS, think_seconds=1))
+def a_commit_needs_no_reservation(patch):
+    @patch.around(garbage, "consume")
+    def _(consume, *arguments):
+        try:
+            consume(*arguments)
+        except MethodError:
+            return
+
+
+@on_files("durability usage refused", **_plan("put"))
+def a_commit_leaves_its_reservation_queued(patch):
+    patch.set(garbage, "consume", lambda *arguments: None)
+
+
+@on_files("leak", **_plan("put"))
+def an_overwrite_queues_no_garbage(patch):
+    patch.set(Slot, "release_runs", lambda *arguments: None)
+
+
+@on_files("leak", **_plan("put", "rename", faults=("client_crash",), traps=("BeginMove",), storm_seconds=1))
+def a_move_is_never_settled(patch):
+    _replace_method(patch, ResolveMove)(lambda real, home, call: None)
+
+
+@on_files("usage leak", **_plan("put", "link", "delete"))
+def a_lost_name_is_still_counted(patch):
+    _replace_method(patch, DropLink)(lambda real, shard, call: None)
+
+
+@on_edits("linearizability", **_plan("count"))
+def locks_do_not_conflict(patch):
+    patch.set(open_files, "blocking_lock", lambda locks, wanted: None)
+
+
+@on_edits("linearizability", **_plan("count", **_SLEEPERS | {"traps": ("LockFile", "GetFile"), "storm_seconds": 8}))
+def a_flush_outlives_its_lock(patch):
+    patch.set(open_files, "_require_locks", lambda *arguments: None)
+
+
+@on_edits("durability refused", **_plan("edit", "prune", versioning="enabled"))
+def a_version_takes_shared_chunks_with_it(patch):
+    patch.set(Slot, "_runs_near", lambda *arguments: [])
+
+
+MUTATIONS += EDITS
