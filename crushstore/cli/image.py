@@ -1,12 +1,10 @@
 """The image commands."""
 
 import os
-import re
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import UTC, datetime
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -18,30 +16,32 @@ from crushstore.block.records import SECTOR_BYTES
 from crushstore.block.transfer import export_file, import_file, is_plain_file
 from crushstore.cli.options import Directory, Force, Json
 from crushstore.cli.output import format_bytes, print_json, print_table, progress
+from crushstore.cli.sizes import parse_bytes
 from crushstore.errors import CrushstoreError
 from crushstore.folder import connect, sync_folder
 
 image = App(
     name="image", help="Create, snapshot, clone and serve block images.\n\nExample: `crushstore image create vm1 10G`"
 )
-image.command("gateway.nbd.command:serve", name="serve", help="Serve an image or a snapshot over NBD until stopped.")
+image.command(
+    "gateway.nbd.command:serve",
+    name="serve",
+    help="Serve an image or a snapshot over NBD until stopped, under its name and as the default export.\n\n"
+    "Example: `crushstore image serve vm1 --socket /tmp/vm1.sock`",
+)
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Destroy data without asking.")]
 FileOrDash = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 
-_UNITS = "kmgtp"
 _CONTAINERS = {b"QFI\xfb": "qcow2", b"KDMV": "VMDK", b"vhdxfile": "VHDX"}
 
 
 def parse_size(text: str) -> int:
-    """K, M, G, T and P are powers of 1024, as in qemu-img, whether or not B or iB follows."""
-    found = re.fullmatch(rf"([0-9]{{1,30}}(?:\.[0-9]{{1,30}})?) ?(?:([{_UNITS}])i?)?b?", text.strip().lower())
-    if not found:
-        raise CrushstoreError(f"{text!r} is not a size. Write it as 512M, 10G or 1.5T.")
-    size = Fraction(found[1]) * 1024 ** (_UNITS.index(found[2]) + 1 if found[2] else 0)
+    """Rounded up to whole sectors."""
+    size = parse_bytes(text)
     if not size:
         raise CrushstoreError("an image's size must be more than 0")
-    return int(-(-size // SECTOR_BYTES)) * SECTOR_BYTES
+    return size + -size % SECTOR_BYTES
 
 
 def _confirm(consequence: str, yes: bool) -> None:

@@ -64,10 +64,7 @@ async def serve(
     force: Annotated[bool, Parameter(help="Take the image from a server that is still alive.")] = False,
     directory: Directory = None,
 ) -> None:
-    """Serve an image or a snapshot over NBD until stopped, under its name and as the default export.
-
-    Example: `crushstore image serve vm1 --socket /tmp/vm1.sock`
-    """
+    """Its help is in `crushstore.cli.image`, which lists it without loading it."""
     if (socket is None) == (listen is None):
         raise CrushstoreError("say where to serve: either --socket PATH or --listen HOST:PORT")
     tls = _security(listen, cert, key, client_ca, is_open)
