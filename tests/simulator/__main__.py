@@ -4,9 +4,12 @@ import argparse
 import sys
 import time
 import traceback
+from collections import Counter
 
 from tests.simulator.scheduler import Violation
 from tests.simulator.simulation import WORKLOADS, simulate
+
+_MIX = ["records"] * 7 + ["files"] * 2 + ["edits"]
 
 
 def _seeds(text):
@@ -17,29 +20,31 @@ def _seeds(text):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
     parser.add_argument("--seeds", type=_seeds, required=True, help="one seed, or A:B for those from A and below B")
-    parser.add_argument("--workload", choices=WORKLOADS, default="records")
+    parser.add_argument("--workload", choices=WORKLOADS, help="by default, the seed's last digit chooses")
     parser.add_argument("--trace", action="store_true", help="print each fault, map and call")
     parser.add_argument("--messages", action="store_true", help="print each message too")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run's traffic")
     arguments = parser.parse_args()
     trace = print if arguments.trace or arguments.messages else None
-    failed, outcomes, began = [], [], time.process_time()
+    failed, outcomes, passed, began = [], [], Counter(), time.process_time()
     try:
         for seed in arguments.seeds:
+            workload = arguments.workload or _MIX[seed % len(_MIX)]
             try:
-                outcomes.append(simulate(seed, arguments.workload, trace=trace, messages=arguments.messages))
+                outcomes.append(simulate(seed, workload, trace=trace, messages=arguments.messages))
             except Violation as violation:
                 failed.append(seed)
                 if len(arguments.seeds) == 1:
                     traceback.print_exc(file=sys.stdout)
-                print(f"seed {seed} failed: {str(violation).splitlines()[0]:.300}", flush=True)
+                print(f"seed {seed} of {workload} failed: {str(violation).splitlines()[0]:.300}", flush=True)
             else:
+                passed[workload] += 1
                 if arguments.digests:
                     print(f"seed {seed}: {outcomes[-1].digest}", flush=True)
     except KeyboardInterrupt:
         print(f"interrupted at seed {seed}")
     print(
-        f"{arguments.workload}: {len(outcomes)} passed, {len(failed)} failed {failed}. "
+        f"{len(outcomes)} passed {dict(passed)}, {len(failed)} failed {failed}. "
         f"{sum(len(outcome.faults) for outcome in outcomes)} faults, {sum(o.epochs for o in outcomes)} epochs, "
         f"{sum(o.answers for o in outcomes)} answers and {sum(o.events for o in outcomes)} events "
         f"in {sum(o.seconds for o in outcomes):.0f} simulated seconds and {time.process_time() - began:.1f} of CPU"
