@@ -79,7 +79,7 @@ def compare(run: Run) -> Iterator[Row | None]:
         if not any(map(run.wants, titles)):
             continue
         with (
-            run.crushstore("--no-gateway", "--osds", osds) as store,
+            run.crushstore("--osds", osds) as store,
             asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
         ):
             namespace = runner.run(crushstore.connect_async(store.directory))

@@ -5,10 +5,12 @@ import hashlib
 import itertools
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 import uvloop
@@ -89,6 +91,12 @@ def test_files_of_every_size_survive_a_kill_of_everything(own_cluster):
             ((1 << 20) + 5, 3),
         ]
         assert [step.role for step in bucket.locate(key)] == ["registry", "shard", "chunk", "chunk", "chunk"]
+
+
+def test_the_manual_runs(own_cluster):
+    examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.S)
+    assert len(examples) == 3
+    subprocess.run([sys.executable, "-c", "\n".join(examples)], env=own_cluster.base_env, check=True)
 
 
 def test_errors_reach_a_script(store, bucket):
