@@ -18,10 +18,12 @@ _RESERVE_CHUNKS = 16
 class Blob:
     """One task at a time may use it. Each attempt at a write has its own, so no two share a chunk's name."""
 
-    def __init__(self, route: Route, key: bytes, size_hint: int = 0, *, counts: bool = True) -> None:
+    def __init__(
+        self, route: Route, key: bytes, size_hint: int = 0, *, counts: bool = True, chunk_bytes: int = 0
+    ) -> None:
         self.id = route.client.environment.random.randbytes(16)
         self.key = key
-        self.chunk_bytes = route.session.tuning.chunk_bytes
+        self.chunk_bytes = chunk_bytes or route.session.tuning.chunk_bytes
         self.count = 0
         self._route = route
         self._size_hint = size_hint

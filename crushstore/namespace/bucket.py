@@ -185,7 +185,7 @@ class Bucket(Route):
         await self.delete(folder)
 
     async def has_keys_under(self, prefix: str) -> bool:
-        return bool((await self.list(prefix, limit=1)).files)
+        return await listing.has_keys_under(self, prefix)
 
     async def look_up(self, name: str, *, with_bytes: bool = False) -> tuple[Found | None, Head | None]:
         """The file `name` and the head `name/`, in one round trip. `open_found` takes a file that came `with_bytes`."""

@@ -133,6 +133,12 @@ class ListShard(ShardCall[ShardPage]):
     limit: int
 
 
+class HasKeys(ShardCall[tuple[bool, int]]):
+    """Whether the shard may have a key under the prefix, and its `folder_moves`."""
+
+    prefix: bytes
+
+
 class GetUsage(ShardCall[Usage]):
     pass
 

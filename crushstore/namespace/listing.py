@@ -1,5 +1,6 @@
 """Merges the shards' sorted rows into a page."""
 
+import contextlib
 import math
 from bisect import bisect_left
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from crushstore.errors import MethodError
-from crushstore.namespace.calls import GetHead, ListShard
+from crushstore.namespace.calls import GetHead, HasKeys, ListShard
 from crushstore.namespace.codes import Code, refusal
 from crushstore.namespace.links import shared_head
 from crushstore.namespace.moves import Patience, gather_all
@@ -102,6 +103,17 @@ async def list_files(route: Route, prefix: str, delimiter: str, after: str, limi
     keys = [position.decode() for position, value in rows if value]
     heads = await _resolved(route, [_decode_head(value) for _, value in rows if value])
     return Listing(list(zip(keys, heads, strict=True)), _prefixes(rows), rows[-1][0].decode() if more else None)
+
+
+async def has_keys_under(route: Route, prefix: str) -> bool:
+    """A mount asks this before each create, so a plain no is made cheap. A listing settles any other answer."""
+    table = route.table
+    call = HasKeys(table.generation, encode_prefix(prefix))
+    with contextlib.suppress(MethodError):
+        answers = set(await gather_all([route.client.call(shard, call) for shard in table.names]))
+        if len(answers) == 1 and not answers.pop()[0]:
+            return False
+    return bool((await list_files(route, prefix, "", "", 1)).files)
 
 
 async def _after_version(route: Route, key: bytes, version: str) -> bytes:

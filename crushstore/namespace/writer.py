@@ -20,6 +20,7 @@ _OFFLOAD_BYTES = 256 << 10
 class Stream:
     def __init__(self, route: Route, key: bytes, size_hint: int, md5: bool) -> None:
         self.size = 0
+        self.chunk_bytes = route.session.tuning.chunk_bytes  # Lower it before the first write, to buffer less.
         self._route = route
         self._key = key
         self._size_hint = size_hint
@@ -54,7 +55,7 @@ class Stream:
         if not isinstance(view.obj, bytes):
             view = memoryview(bytes(view))  # The caller may reuse its buffer.
         self.size += len(view)
-        chunk_bytes = self._route.session.tuning.chunk_bytes
+        chunk_bytes = self.chunk_bytes
         try:
             while view:
                 if self._buffered == chunk_bytes:
@@ -84,7 +85,7 @@ class Stream:
         data = self._joined()
         await self._hash(data)
         self._pieces, self._buffered, self._hashed = [], 0, 0
-        self._blob = self._blob or Blob(self._route, self._key, self._size_hint)
+        self._blob = self._blob or Blob(self._route, self._key, self._size_hint, chunk_bytes=self.chunk_bytes)
         await self._blob.add(data)
 
     async def md5(self) -> bytes:

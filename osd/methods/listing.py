@@ -1,6 +1,6 @@
 """One shard's part of a listing. Its cost follows the rows that it returns, whatever else the shard holds."""
 
-from crushstore.namespace.calls import ListShard, ShardPage
+from crushstore.namespace.calls import HasKeys, ListShard, ShardPage
 from crushstore.namespace.names import version_position
 from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, overlaps, shard_method
 from osd.methods.slot import Slot
@@ -66,6 +66,13 @@ def _versions(shard: Shard, call: ListShard, start: bytes) -> tuple[_Rows, bytes
         heads_rest = heads_rest[:-1] + b"\1"
     rest = min(filter(None, (heads_rest, older_rest)), default=None)
     return sorted(row for row in rows.items() if row[0] >= start and (rest is None or row[0] < rest)), rest
+
+
+@shard_method
+def has_keys(shard: Shard, call: HasKeys) -> tuple[bool, int]:
+    if shard.fences or call.generation != shard.generation:
+        shard.admit(call.generation, lambda fence: overlaps(fence, call.prefix))
+    return bool(shard.stored.sizes(HEAD + call.prefix, HEAD + call.prefix + PAST, 1)), shard.state.folder_moves
 
 
 @shard_method

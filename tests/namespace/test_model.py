@@ -44,6 +44,7 @@ class Model:
     async def stream(self, key):
         pieces = [self.data() for _ in range(3)]
         async with self.bucket.writer(key) as writer:
+            writer.chunk_bytes = self.random.choice([16, writer.chunk_bytes])
             for piece in pieces:
                 await writer.write(piece)
             if self.random.random() < 0.7:
@@ -171,6 +172,7 @@ class Model:
             rows, after = rows + sorted(found, key=lambda row: row[0].encode()), page.next_after
         live = [(key, len(self.current(key).data)) for key in self.versions if self.current(key)]
         assert rows == self._rolled_up(live, prefix, delimiter)
+        assert await self.bucket.has_keys_under(prefix) == bool(rows)
         after, version, rows = "", None, []
         while after is not None:
             page = await self.bucket.list_versions(
