@@ -23,7 +23,7 @@ _WRONG = "linearizability durability copies"
 _ROOMY = {"osds": 5, "settings": {"copies": 3, "min_copies": 2, "heal_after_seconds": 0}}
 _BUSY = {"storm_seconds": 2, "think_seconds": 0.02, "fault_seconds": 0.2}
 _ONE_FAULT = {"storm_seconds": 0.2, "fault_seconds": 5, "think_seconds": 0.01, "osds": 3, "monitors": 1, "pg_bits": 2}
-_WRITES_RACE_THE_MAP = {"pg_bits": 1, "clients": 3, "latency_seconds": 0.001, "sync_seconds": 0.02}
+_WRITES_RACE_THE_MAP = {"pg_bits": 2, "monitors": 1, "clients": 3, "latency_seconds": 0.001, "sync_seconds": 0.01}
 
 
 @mutation(_WRONG, faults=("crash", "stall"))
@@ -138,7 +138,7 @@ def i5_a_newcomer_is_added_before_it_is_filled(patch):
     patch.set(recovery, "_fill", lambda leader, link: iter(()))
 
 
-@mutation(_WRONG, faults=("reweight", "reweight", "congestion"), **_ROOMY, **_BUSY, **_WRITES_RACE_THE_MAP)
+@mutation(_WRONG, faults=("reweight", "monitor_restart", "slow_disk"), **_ROOMY, **_BUSY, **_WRITES_RACE_THE_MAP)
 def i5_a_proposed_newcomer_is_not_waited_for(patch):
     @patch.around(Leader, "write")
     def _(write, leader, *arguments):
