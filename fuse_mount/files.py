@@ -133,16 +133,12 @@ class Files:
             # Another mount has changed the size, so the kernel has cached these bytes in the wrong place.
             offset = file.size
             self._tree.session.forget_pages(node.number)
-        must_spill = file.write(offset, memoryview(request.body)[IO_IN.size :])
+        must_spill = file.write(offset, request.data)
         self._written(node, bool(fuse_flags & protocol.WRITE_KILL_SUIDGID))
         return self._spill(node, size) if must_spill else protocol.SIZE_OUT.pack(size)
 
     async def _spill(self, node: Node, size: int) -> bytes:
-        async with node.turn:
-            try:
-                await _file_of(node).spill()
-            except CrushstoreError as error:
-                raise self._tree.fail(node, error) from None
+        await self._tree.make_room(node)
         return protocol.SIZE_OUT.pack(size)
 
     async def fallocate(self, request: Request) -> bytes:

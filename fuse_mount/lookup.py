@@ -1,8 +1,10 @@
 """From a name to a node."""
 
+import asyncio
 import errno
 
 from crushstore.namespace.calls import Found
+from crushstore.namespace.holds import ignore
 from crushstore.namespace.records import Head
 from fuse_mount import protocol
 from fuse_mount.errors import Refused
@@ -84,11 +86,16 @@ class Lookup:
         if name not in folder.aliases:
             known = folder.children.get(part)
             with_bytes = known is None or is_small(known)
+            # Only all the shards together can rule out an implied folder. Where names are missing, ask them at once.
+            if implied := asyncio.create_task(bucket.has_keys_under(key + "/")) if folder.missed else None:
+                ignore(implied)
+            folder.missed = False
             file, head = await bucket.look_up(key, with_bytes=with_bytes)
             if file:
                 return part, file.head, file if with_bytes else None
-            if head or await bucket.has_keys_under(key + "/"):
+            if head or await (implied or bucket.has_keys_under(key + "/")):
                 return part + "/", head, None
+            folder.missed = True
         if may_be_alias(name) and (leaf := folder.aliases.pop(name, None) or await self._search(folder, name)):
             head = await self._tree.head_or_none(folder.key + leaf)
             if head or (leaf[-1] == "/" and await bucket.has_keys_under(folder.key + leaf)):

@@ -44,6 +44,7 @@ class Node:
     outside_changes = 0  # Those of `file` that the kernel has been told of.
     cached_etag = ""  # Of the bytes that the kernel may have kept since the file was closed.
     subfolders: int | None = None
+    missed = False  # The last lookup in this folder found nothing.
     _turn: asyncio.Lock | None = None
 
     def __init__(self, number: int, inode: int, posix: Posix, is_folder: bool) -> None:
@@ -155,7 +156,7 @@ class Nodes:
 
     def take_others_head(self, node: Node, head: Head | None) -> None:
         """Take a head that did not come from a change of this mount's. An open file gets its own."""
-        if node.is_folder and head != node.head:
+        if node.is_folder and head != node.head and not node.busy:
             node.subfolders = None
         if not node.file:
             node.links = 1

@@ -26,12 +26,16 @@ _FEATURES = (
 )
 _BYTES = bytes, bytearray, memoryview
 _BUFFER_BYTES = protocol.MAX_WRITE_BYTES + protocol.PAGE_BYTES
+_WRITE = int(Op.WRITE)
+_WRITE_DATA_OFFSET = IN_HEADER.size + protocol.IO_IN.size
 _BACKGROUND_REQUESTS = 64
 _REQUESTS_IN_A_TURN = 32  # Then the OSDs' answers get theirs.
 
 
 class Request:
-    __slots__ = ("body", "gid", "node", "thread", "uid", "unique")
+    __slots__ = ("body", "data", "gid", "node", "thread", "uid", "unique")
+
+    data: memoryview  # The bytes of a WRITE. The next request overwrites them.
 
     def __init__(self, unique: int, node: int, uid: int, gid: int, thread: int, body: bytes) -> None:
         self.unique = unique
@@ -108,8 +112,11 @@ class Session:
             if (handler := self.handlers.get(opcode)) is None:
                 self._send(unique, -errno.ENOSYS, b"")
                 continue
+            end = _WRITE_DATA_OFFSET if opcode == _WRITE else length
+            request = Request(unique, node, uid, gid, thread, bytes(buffer[IN_HEADER.size : end]))
+            request.data = buffer[end:length]
             try:
-                answer = handler(Request(unique, node, uid, gid, thread, bytes(buffer[IN_HEADER.size : length])))
+                answer = handler(request)
             except Exception as error:
                 self._send(unique, -errno_of(error), b"")
                 continue

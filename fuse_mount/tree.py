@@ -71,6 +71,9 @@ class Tree:
                 raise Refused(errno.ESTALE)
             self.attach(node, file)
         elif node.links and not node.unborn:
+            if node.places:
+                # Another mount may have renamed it, and a lookup has then shown the new name.
+                node.file.file.renamed(node.key)
             await node.file.file.refresh()
             self.nodes.take_head(node, node.file.file.head)
         if node.file is None:
@@ -140,6 +143,23 @@ class Tree:
             if handle.writes:
                 handle.failure = handle.failure or number
         return Refused(number)
+
+    async def spill(self, node: Node, *, everything: bool) -> None:
+        async with node.turn:
+            try:
+                if node.file:
+                    await node.file.spill(everything=everything)
+            except CrushstoreError as error:
+                raise self.fail(node, error) from None
+
+    async def make_room(self, node: Node) -> None:
+        """Send a writer's full chunks on their way. If memory is short, send every file's bytes."""
+        short = self._writes.left_bytes < 0
+        for other in self.opened - {node} if short else ():
+            # That file's own handles get the error.
+            with suppress(Refused):
+                await self.spill(other, everything=True)
+        await self.spill(node, everything=short)
 
     async def truncate(self, node: Node, size: int) -> None:
         """Open the file if need be. It needs the node's turn, and `save` stores the result."""

@@ -51,9 +51,8 @@ class BufferedFile:
             self._end = max(self._end, offset)
         return full or self._budget.left_bytes < 0
 
-    async def spill(self, *, everything: bool = False) -> None:
-        """Send the full chunks on their way, and the others too if memory is short."""
-        everything = everything or self._budget.left_bytes < 0
+    async def spill(self, *, everything: bool) -> None:
+        """Send the full chunks on their way, or everything."""
         pieces = []
         for index in sorted(self._windows):
             if everything or self._windows[index].size_bytes == self._window_bytes:

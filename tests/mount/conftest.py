@@ -1,22 +1,32 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
 
 import pytest
 
-from tests.cluster import needs
+from tests.cluster import CRUSHSTORE, needs
 
 WATCHDOG_SECONDS = 280
+IMPATIENT = """
+from crushstore.cli.main import main
+from crushstore.client import Client
+from crushstore.namespace import api, tuning
+Client.call.__kwdefaults__["seconds"] = 6
+api.Tuning = lambda: tuning.Tuning(lock_seconds=2)
+main()
+"""
 
 
 class Mount:
     """A `crushstore mount` in the foreground."""
 
-    def __init__(self, cluster, bucket, *options):
+    def __init__(self, cluster, bucket, *options, impatient=False):
         self.cluster, self.bucket, self.options = cluster, bucket, options
+        self.program = [sys.executable, "-P", "-c", IMPATIENT] if impatient else CRUSHSTORE
         # Outside pytest's private folder, so that other users can reach it.
         self.path = Path(tempfile.mkdtemp(prefix="crushstore-mount-"))
         self.start()
@@ -25,7 +35,8 @@ class Mount:
         return self.path / name
 
     def start(self):
-        self.process = self.cluster.popen("mount", self.bucket, self.path, *self.options, stdout=subprocess.PIPE)
+        command = [*self.program, "mount", self.bucket, self.path, *self.options]
+        self.process = subprocess.Popen(command, env=self.cluster.base_env, stdout=subprocess.PIPE)
         # A test that waits on a hung mount cannot even be killed, until the mount's process is.
         self.watchdog = threading.Timer(WATCHDOG_SECONDS, self.process.kill)
         self.watchdog.daemon = True
@@ -67,8 +78,8 @@ def _mounts():
     needs("fusermount3", devices=["/dev/fuse"])
     made = []
 
-    def make(cluster, bucket, *options):
-        made.append(Mount(cluster, bucket, *options))
+    def make(cluster, bucket, *options, impatient=False):
+        made.append(Mount(cluster, bucket, *options, impatient=impatient))
         return made[-1]
 
     yield make

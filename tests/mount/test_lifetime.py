@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
@@ -13,12 +12,6 @@ from tests.cluster import eventually, needs
 from tests.mount.calls import fails, opened
 
 MIB = 1 << 20
-IMPATIENT = """
-from crushstore.cli.main import main
-from crushstore.client import Client
-Client.call.__kwdefaults__["seconds"] = 5
-main()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -102,11 +95,9 @@ def test_it_rides_through_the_death_of_each_osd(fragile, new_mount):
     assert all((mount / f"{osd}.{number}").read_bytes() == data[:number] for osd in range(3) for number in range(10))
 
 
-def test_an_unreachable_cluster_fails_fsync_and_then_close(fragile, new_mount, monkeypatch):
+def test_an_unreachable_cluster_fails_fsync_and_then_close(fragile, new_mount):
     bucket = fragile.new_bucket()
-    with monkeypatch.context() as patch:
-        patch.setattr("tests.cluster.CRUSHSTORE", [sys.executable, "-P", "-c", IMPATIENT])
-        mount = new_mount(fragile, bucket)
+    mount = new_mount(fragile, bucket, impatient=True)
     with fails("EIO"), opened(mount / "file") as file:
         os.write(file, b"synced")
         os.fsync(file)
@@ -124,6 +115,27 @@ def test_an_unreachable_cluster_fails_fsync_and_then_close(fragile, new_mount, m
     assert (mount / "file").read_bytes() in (b"synced", b"synced!")
     (mount / "file").write_bytes(b"again")
     assert fragile.run("cat", f"{bucket}/file").stdout == "again"
+
+
+def test_an_unlinked_file_outlasts_the_collection_of_garbage(fragile, new_mount):
+    fragile.run("config", "set", "garbage_delay_seconds", 2)
+    mount = new_mount(fragile, fragile.new_bucket())
+    data = random.Random(4).randbytes(5 * MIB)
+
+    def chunks():
+        return len(subprocess.run(["find", fragile.directory, "-size", "+900k"], capture_output=True).stdout.split())
+
+    for name in ("open", "closed"):
+        (mount / name).write_bytes(data)
+    with opened(mount / "open") as file:
+        os.unlink(mount / "open")
+        os.pwrite(file, data, 8 * MIB)
+        before = chunks()
+        os.unlink(mount / "closed")
+        eventually(lambda: chunks() <= before - 6, interval=0.25)
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(file, 20 * MIB, 0) == data + bytes(3 * MIB) + data
+    fragile.run("config", "set", "garbage_delay_seconds", 60)
 
 
 def test_down_flushes_and_ends_a_mount(fragile, new_mount):

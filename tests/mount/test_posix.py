@@ -8,6 +8,8 @@ import struct
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -207,6 +209,35 @@ def test_other_users_get_what_modes_allow(here):
     assert as_nobody("os.mkdir(sys.argv[1])", here / "made").returncode == 0
     made = (here / "made").stat()
     assert (made.st_uid, made.st_gid, bool(made.st_mode & stat.S_ISGID)) == (65534, 4242, True)
+
+
+def test_writes_to_many_open_files_survive_a_shortage_of_buffers(here, there):
+    block = random.Random(5).randbytes(MIB)
+    with ExitStack() as stack:
+        files = [stack.enter_context(opened(here / str(number))) for number in range(24)]
+        for _ in range(3):
+            for file in files:
+                os.write(file, block)
+    assert all(path.read_bytes() == block * 3 for path in there.iterdir())
+
+
+def test_files_are_made_safely_while_their_folder_is_renamed(here, there):
+    (here / "0/inner").mkdir(parents=True)
+    with opened(here / "0/inner", os.O_RDONLY) as inner, ThreadPoolExecutor(4) as pool:
+
+        def make(number):
+            flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC, os.O_EXCL)[number % 2]
+            with open(os.open(str(number), flags, dir_fd=inner), "w") as file:
+                file.write(str(number))
+
+        made = pool.map(make, range(120))
+        for number in range(8):
+            os.rename(here / str(number), here / str(number + 1))
+        list(made)
+    assert os.listdir(there) == ["8"]
+    assert {path.name: path.read_text() for path in (there / "8/inner").iterdir()} == {
+        str(number): str(number) for number in range(120)
+    }
 
 
 def test_memory_stays_bounded_under_a_large_file(mount):

@@ -83,9 +83,14 @@ for number in range(40):
 
 @pytest.mark.parametrize(
     "job",
-    ["--rw=randwrite --bsrange=512-128k --fsync=50", "--rw=randwrite --bs=4k --ioengine=mmap", "--rw=write --bs=1m"],
+    [
+        "--size=12m --rw=randwrite --bsrange=512-128k --fsync=50",
+        "--size=12m --rw=randwrite --bs=4k --direct=1",
+        "--size=1m --rw=randwrite --bs=4k --ioengine=mmap",
+        "--size=24m --rw=write --bs=1m",
+    ],
 )
 def test_fio_verifies_through_another_mount(pair, here, there, job):
     needs("fio")
-    fio = f"fio --name=job --size=12m --verify=crc32c --verify_fatal=1 --verify_state_save=0 {job}"
+    fio = f"fio --name=job --verify=crc32c --verify_fatal=1 --verify_state_save=0 {job}"
     pair[0].sh(f"{fio} --directory={here}; {fio} --directory={there} --verify_only")

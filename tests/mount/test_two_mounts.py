@@ -104,6 +104,23 @@ def test_a_flush_onto_a_replaced_file_fails_and_harms_nothing(here, there, size)
     assert (here / "file").read_bytes() == (there / "file").read_bytes() == b"replacement"
 
 
+def test_an_open_file_that_another_mount_renamed_opens_under_its_new_name(here, there):
+    with opened(here / "old") as file:
+        os.rename(there / "old", there / "new")
+        assert (here / "new").read_bytes() == b""
+        os.write(file, b"followed")
+    assert (os.listdir(there), (there / "new").read_bytes()) == (["new"], b"followed")
+
+
+def test_a_reader_that_stays_open_sees_a_file_grow(here, there):
+    (here / "log").write_bytes(b"one")
+    with opened(there / "log", os.O_RDONLY) as reader:
+        assert os.read(reader, 100) == b"one"
+        with open(here / "log", "ab") as log:
+            log.write(b"two")
+        assert eventually(lambda: os.read(reader, 100)) == b"two"
+
+
 @LOCKS
 def test_locks_exclude_share_and_end_with_the_file(here, there, lock):
     with opened(there / "file") as second:
@@ -191,11 +208,11 @@ for _ in range(25):
         assert [number for (number,) in database.execute("select number from rows")] == list(range(50))
 
 
-def test_a_frozen_mounts_lock_expires_and_its_late_flush_fails(cluster, pair, here, new_mount):
-    frozen = new_mount(cluster, pair[0].bucket)
+def test_a_frozen_mounts_lock_expires_and_its_late_flush_fails(cluster, bucket, new_mount):
+    here, frozen = (new_mount(cluster, bucket, impatient=True) for _ in range(2))
     (here / "file").write_bytes(b"....")
     with opened(here / "file") as survivor:
-        late = os.open(frozen / here.name / "file", os.O_RDWR)
+        late = os.open(frozen / "file", os.O_RDWR)
         fcntl.flock(late, AT_ONCE)
         os.write(late, b"late")
         frozen.process.send_signal(signal.SIGSTOP)
@@ -208,4 +225,4 @@ def test_a_frozen_mounts_lock_expires_and_its_late_flush_fails(cluster, pair, he
         with fails("ESTALE"):
             os.close(late)
     assert (here / "file").read_bytes() == b"good"
-    eventually(lambda: (frozen / here.name / "file").read_bytes() == b"good", seconds=10)
+    eventually(lambda: (frozen / "file").read_bytes() == b"good", seconds=10)
