@@ -21,12 +21,12 @@ READS: list[Case] = [
     ("4 KiB random read, depth 1", "randread", "4k", 1, 1.5),
     ("1 MiB sequential read, depth 8", "read", "1m", 8, 1),
 ]
-WRITES: list[Case] = [
-    ("1 MiB sequential write, depth 8", "write", "1m", 8, 1),
+SEQUENTIAL_WRITE: Case = ("1 MiB sequential write, depth 8", "write", "1m", 8, 1)
+RANDOM_WRITES: list[Case] = [
     ("4 KiB random write, depth 32", "randwrite", "4k", 32, 2),
     ("4 KiB random write, depth 1", "randwrite", "4k", 1, 1.5),
 ]
-AGED_READS: list[Case] = [(f"{title}, after random writes", *job, target / 2) for title, *job, target in READS]
+AGED_READS: list[Case] = [(f"{case[0]}, after random writes", *case[1:4], case[4] / 2) for case in READS]
 
 
 @contextmanager
@@ -60,19 +60,28 @@ def fio(uri: str, pattern: str, block: str, depth: int, *options: str) -> float:
 
 
 def compare(run: Run) -> Iterator[Row | None]:
-    def measure(cases: list[Case]) -> Iterator[Row | None]:
-        for title, pattern, block, depth, target in cases:
-            job = (pattern, block, depth, "--time_based", f"--runtime={run.seconds}")
-            contenders = {name: partial(fio, uri, *job) for name, uri in uris.items()}
-            yield run.take_turns(title, "MiB/s" if block == "1m" else "IOPS", contenders, target=target)
+    def timed(uri: str, case: Case) -> float:
+        return fio(uri, *case[1:4], "--time_based", f"--runtime={run.seconds}")
+
+    def unit(case: Case) -> str:
+        return "MiB/s" if case[2] == "1m" else "IOPS"
 
     with run.beside("ceph") as stores, ExitStack() as servers:
         uris = {store.name: servers.enter_context(served(run, store)) for store in stores}
         for uri in uris.values():
             fio(uri, "write", "1m", 8)
-        yield from measure(READS + WRITES)
-        if any(run.wants(case[0]) for case in AGED_READS):
-            # Ours goes last, so that it has had no quiet time in which to fold.
-            for uri in reversed(uris.values()):
-                fio(uri, "randwrite", "4k", 32, f"--io_size={AGEING_SIZE}")
-            yield from measure(AGED_READS)
+        for case in [*READS, SEQUENTIAL_WRITE]:
+            contenders = {name: partial(timed, uri, case) for name, uri in uris.items()}
+            yield run.take_turns(case[0], unit(case), contenders, target=case[4])
+
+        # Our OSDs fold small writes when they are idle, which in turns would be at the peer's expense. So from here the
+        # peer runs every case first. Ours follow with no pause, and read the image unfolded.
+        cases = [case for case in RANDOM_WRITES + AGED_READS if run.wants(case[0])]
+        rows = [Row(case[0], unit(case), {}, target=case[4]) for case in cases]
+        first_aged = next((case for case in cases if case in AGED_READS), None)
+        for name, uri in reversed(uris.items()):
+            for case, row in zip(cases, rows, strict=True):
+                if case is first_aged:
+                    fio(uri, "randwrite", "4k", 32, f"--io_size={AGEING_SIZE}")
+                row.samples[name] = [timed(uri, case) for _ in range(run.rounds)]
+        yield from rows

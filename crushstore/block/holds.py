@@ -1,6 +1,7 @@
 """Getting past whoever holds an image: a live holder is named, and a dead one is barred for good."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -18,8 +19,11 @@ DEAD_AFTER_SECONDS = 15.0
 # A pid proves little, since containers have their own. So a holder whose pid is gone must be silent as well.
 _GONE_AFTER_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+_EXPLAIN_SECONDS = 2.0
 
 Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
 
 
 def new_holder(client: Client, purpose: str) -> Holder:
@@ -50,6 +54,7 @@ async def past_holders(
     It fails once a holder has shown that it is alive and `wait_seconds` have passed. `force` bars a live one too.
     """
     first_refusal: float | None = None
+    explained = False
     while True:
         waited = 0.0 if first_refusal is None else client.environment.monotonic() - first_refusal
         try:
@@ -63,6 +68,9 @@ async def past_holders(
             alive = not others or any(seen.silent_seconds < waited for seen in sightings)
             if not dead and alive and waited >= wait_seconds:
                 raise
+            if not dead and not explained and waited > _EXPLAIN_SECONDS:
+                explained = True
+                log.warning("%s. Waiting for it to answer, or to stay silent for %.0f s.", error, DEAD_AFTER_SECONDS)
         if first_refusal is None:
             first_refusal = client.environment.monotonic()
         for holder in dead:
