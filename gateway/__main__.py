@@ -99,8 +99,7 @@ async def _run(arguments: argparse.Namespace) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with Namespace(client) as namespace:
         server, transfers = Server(_limits()), Transfers()
-        named = [*arguments.domain, *os.environ.get("CRUSHSTORE_S3_DOMAINS", "").replace(",", " ").split()]
-        domains = tuple(sorted({"localhost", *map(str.lower, named)}, key=len, reverse=True))
+        domains = tuple(sorted({"localhost", *map(str.lower, arguments.domain)}, key=len, reverse=True))
         await server.listen(
             socket.socket(fileno=arguments.s3_fd), S3(Service(namespace, transfers, domains)).answer, tls
         )

@@ -9,6 +9,8 @@ BUCKET_PERMISSIONS = {
     "s3:GetBucketAcl": "READ_ACP",
     "s3:PutBucketAcl": "WRITE_ACP",
 }
+# Whoever may write a file by the bucket's ACL may also give it an ACL and tags as it is made.
+NEW_FILE_PERMISSIONS = BUCKET_PERMISSIONS | {"s3:PutObjectAcl": "WRITE", "s3:PutObjectTagging": "WRITE"}
 FILE_PERMISSIONS = {
     "s3:GetObject": "READ",
     "s3:GetObjectVersion": "READ",

@@ -6,7 +6,7 @@ from crushstore.errors import CrushstoreError
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.records import ADMIN, Details, Head
 from gateway.access.acl import ACL, Grants, load_grants
-from gateway.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, POLICY_ACTIONS
+from gateway.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
 from gateway.access.conditions import Facts
 from gateway.access.policy import ARN_PREFIX
 from gateway.access.rules import OWNER_ENFORCED, OWNER_PREFERRED, Rules, rules_of
@@ -89,7 +89,8 @@ def allows(
     if rules.ownership == OWNER_ENFORCED:
         return owns_bucket or bool(verdict)
     if head is None or action not in FILE_PERMISSIONS:
-        return owns_bucket or bool(verdict) or _granted(rules, rules.grants, user, BUCKET_PERMISSIONS.get(action))
+        permission = (BUCKET_PERMISSIONS if head else NEW_FILE_PERMISSIONS).get(action)
+        return owns_bucket or bool(verdict) or _granted(rules, rules.grants, user, permission)
     details = head.details
     # The bucket's owner, and so the policy, has no say over another user's file. Native clients have no user of
     # their own, so what they write counts as the owner's too.

@@ -240,12 +240,13 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
         self._wake()
 
-    async def receive(self, request: Request) -> None:
-        """Wait for more of the body, or for its end."""
+    async def receive(self, least_bytes: int = 1) -> None:
+        """Wait until that much of the running request's body is buffered, or all of it."""
+        request = self._requests[0]
         if request.expects_continue and not self._lost:
             request.expects_continue = False
             self._transport.write(_CONTINUE)
-        while not request.pieces and not request.complete:
+        while request.buffered_bytes < least_bytes and not request.complete:
             if self._ended or self._refusal:
                 raise ClientGoneError
             await self._wait_for_input()
@@ -255,7 +256,7 @@ class Connection(asyncio.Protocol):
         try:
             while not self._lost:
                 if requests:
-                    self.idle = False
+                    self.idle, self.patience = False, self._server.limits.patience_seconds
                     keep_alive = await self._answer(requests[0])
                     requests.popleft()
                     self.patience = self._server.limits.patience_seconds

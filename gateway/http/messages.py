@@ -57,7 +57,7 @@ class Request:
         """The next piece of the body, or nothing at its end."""
         pieces = self.pieces
         if not pieces and not self.complete:
-            await self.connection.receive(self)
+            await self.connection.receive()
         if not pieces:
             return b""
         piece = pieces.pop(0)

@@ -115,6 +115,10 @@ def grants_for(wish: Wish, owner: str, bucket_owner: str) -> Grants:
     return *_CANNED[wish], *private(owner)
 
 
+def shares(wish: Wish, owner: str, bucket_owner: str) -> bool:
+    return any(grant.grantee not in (owner, bucket_owner) for grant in grants_for(wish, owner, bucket_owner))
+
+
 def _acceptable(info: BucketInfo, owner: str, wish: Wish) -> bytes | None:
     """The ACL to store."""
     rules, grants = rules_of(info), grants_for(wish, owner, info.owner)

@@ -31,7 +31,7 @@ def as_header(name: str, value: str) -> str:
 
 
 def _adopt_query_headers(request: S3Request) -> None:
-    """A presigned URL may carry x-amz- headers as parameters."""
+    """A URL may carry x-amz- headers as parameters."""
     for name, value in request.query.items():
         lower = name.lower()
         # SDKs presign an upload with the checksum of an empty body, since they have not seen the real one.
@@ -53,18 +53,18 @@ async def authenticate(request: S3Request, streams: bool) -> None:
         user = await user_with(request, signature.claim.access_key)
         signature.verify(request, user.secret_key, streams)
         request.signature = signature
-        if presigned_v4:
+        if query:
             _adopt_query_headers(request)
     elif presigned_v2 or (authorization and authorization.startswith("AWS ")):
         old_signature = SignatureV2(request, authorization)
         user = await user_with(request, old_signature.access_key)
-        if presigned_v2:
-            _adopt_query_headers(request)
+        _adopt_query_headers(request)
         old_signature.verify(request, user.secret_key)
         request.learned["s3:signatureversion"] = "AWS"
         request.learned["s3:authtype"] = "REST-QUERY-STRING" if presigned_v2 else "REST-HEADER"
     elif authorization:
         raise S3Error("InvalidArgument", "The Authorization header must start with AWS4-HMAC-SHA256 or AWS.")
     else:
+        _adopt_query_headers(request)
         return
     request.user = user.name

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.records import Condition, Deleted
+from gateway.access.rules import POLICY
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, parse_http_date, parse_iso_time
 from gateway.s3.documents import Node, branch, leaves, malformed, parse_integer, xml_response
@@ -79,8 +80,8 @@ def _target(node: Node) -> _Target:
 async def delete_objects(request: S3Request) -> Response:
     info = (await request.settled_bucket(None)).info
     request.check_expected_owner(info)
-    if not info.settings.documents:
-        request.check(info, "s3:DeleteObject")  # Nobody but the owner can delete anything, so read no more.
+    if POLICY not in info.settings.documents:
+        request.check(info, "s3:DeleteObject")  # The answer is the same for every key, so it need not wait for them.
     root = (await read_xml(request, "Delete", most_bytes=MAX_LIST_DOCUMENT_BYTES)).only("Object", "Quiet")
     quiet, nodes = root.boolean("Quiet"), root.all("Object")
     if not 1 <= len(nodes) <= MAX_KEYS:

@@ -57,6 +57,7 @@ class Cipher:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # Few gateways need its memory.
 
         self._aead = AESGCM(hmac.digest(customer_key, b"key" + salt, "sha256"))
+        self.etag_key = hmac.digest(customer_key, b"etag" + salt, "sha256")
         self.attribute = FORMAT + salt + hmac.digest(customer_key, b"check" + salt, "sha256")
         self.headers = {f"{HEADER}algorithm": "AES256", f"{HEADER}key-MD5": _key_md5(customer_key)}
 
@@ -116,8 +117,15 @@ class Sealer:
         self._part = part
         self._index = 0
         self._rest = b""
+        self._digest = hmac.new(cipher.etag_key, digestmod="sha256")
+
+    @property
+    def etag(self) -> str:
+        """It tells nothing of the bytes, yet a part that is sent twice gets the same one."""
+        return self._digest.hexdigest()[:32]
 
     def feed(self, piece: bytes) -> bytes:
+        self._digest.update(piece)
         # A full segment waits too, since it may turn out to be the last.
         data, sealed = self._rest + piece, []
         ready = (_segments(len(data), SEGMENT_BYTES) - 1) * SEGMENT_BYTES

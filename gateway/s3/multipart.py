@@ -83,14 +83,14 @@ async def store_part(request: S3Request, source: Source) -> tuple[Part, dict[str
     cipher = cipher_of(request, upload.details)
     if algorithm := _plan(upload)[0]:
         source.compute(algorithm)
+    size = writes.stored_size(source, cipher)
     async with (
-        request.service.transfers.turn(request.http.connection, source.size),
-        bucket.uploads.part_writer(key, upload.id, number, size_hint=writes.stored_size(source, cipher)) as writer,
+        bucket.uploads.part_writer(key, upload.id, number, size_hint=size, md5=not cipher) as writer,
+        request.service.transfers.turn(request.http.connection, source.size, writer),
     ):
-        await writes.pour(source, writer, cipher, number)
-        part = await writer.commit(
-            {layout.CHECKSUM: layout.encode_checksum(source.checksum)} if source.checksum else {}
-        )
+        etag = await writes.pour(source, writer, cipher, number)
+        attributes = {layout.CHECKSUM: layout.encode_checksum(source.checksum)} if source.checksum else {}
+        part = await writer.commit(attributes, etag=etag)
     return part, dict(cipher.headers) if cipher else {}
 
 

@@ -126,6 +126,7 @@ _ON_OBJECT = {
         "PUT": Operation(object_lock.put_object_legal_hold, _VERSION),
     },
 }
+_SOURCE = "x-amz-copy-source"
 _PREFLIGHT = Operation(cors.preflight, signed=False)
 
 _MISSING_FEATURES = (
@@ -152,7 +153,8 @@ def route(request: S3Request) -> Operation:
     methods = (_ON_OBJECT if request.key else _ON_BUCKET if request.bucket_name else _ON_SERVICE).get(selector)
     if methods is None:
         raise not_implemented(f"?{selector} here")
-    operation = methods.get("COPY" if method == "PUT" and "x-amz-copy-source" in request.headers else method)
+    is_copy = method == "PUT" and (_SOURCE in request.headers or (query and _SOURCE in map(str.lower, query)))
+    operation = methods.get("COPY" if is_copy else method)
     if operation is None or method == "COPY":
         raise S3Error("MethodNotAllowed", "The specified method is not allowed against this resource.")
     # A read may carry anything, as URLs that defeat caches do. A change that is not understood must not happen.

@@ -35,6 +35,7 @@ async def prepare(request: S3Request) -> tuple[Bucket, Details]:
     if "x-amz-tagging" in headers:
         details.tags = tags.parse_tag_header(headers["x-amz-tagging"])
         tags.note_requested_tags(request, details.tags)
+        actions += ["s3:PutObjectTagging"] * bool(details.tags)
     wish = await acls.wish_in_headers(request) if acls.has_acl_headers(headers) else None
 
     def decide(info: BucketInfo) -> None:
@@ -44,6 +45,8 @@ async def prepare(request: S3Request) -> tuple[Bucket, Details]:
         details.owner = owner_of_new(info, request.user, offered_to_bucket_owner=acls.gives_to_bucket_owner(wish))
         details.attributes.pop(ACL, None)
         if wish is not None and (stored := acls.acl_of_new_file(info, request.user, details.owner, wish)) is not None:
+            if acls.shares(wish, details.owner, info.owner):
+                request.check(info, "s3:PutObjectAcl", key)
             details.attributes[ACL] = stored
 
     return (await request.guarded_bucket(decide))[0], details
@@ -53,19 +56,20 @@ def stored_size(source: Source, cipher: Cipher | None) -> int:
     return sealed_size(source.size or 0) if cipher else source.size or 0
 
 
-async def pour(source: Source, writer: Stream, cipher: Cipher | None, part: int = 0) -> None:
-    """Write all of the source. If this returns, the bytes have passed every check."""
+async def pour(source: Source, writer: Stream, cipher: Cipher | None, part: int = 0) -> str | None:
+    """Write all of the source, and return its ETag if that is not the MD5. By then it has passed every check."""
     if cipher:
         sealer = Sealer(cipher, part)
         while piece := await source.read():
             await writer.write(sealer.feed(piece))
         await writer.write(sealer.finish())
-        return
+        return sealer.etag
     source.leave_md5_to_caller()
     while piece := await source.read():
         await writer.write(piece)
     if source.claimed_md5:
         source.verify_md5(await writer.md5())
+    return None
 
 
 async def store(
@@ -83,13 +87,13 @@ async def store(
         written = await bucket.put(key, data, details, condition=condition, etag=digest.hex())
     else:
         async with (
-            request.service.transfers.turn(request.http.connection, size),
-            bucket.writer(key, size_hint=stored_size(source, cipher)) as writer,
+            bucket.writer(key, size_hint=stored_size(source, cipher), md5=not cipher) as writer,
+            request.service.transfers.turn(request.http.connection, size, writer),
         ):
-            await pour(source, writer, cipher)
+            etag = await pour(source, writer, cipher)
             if source.checksum:
                 details.attributes[layout.CHECKSUM] = layout.encode_checksum(source.checksum)
-            written, size = await writer.commit(details, condition=condition), writer.size
+            written, size = await writer.commit(details, condition=condition, etag=etag), writer.size
     headers = written_headers(bucket.info, key, written, size, details)
     if cipher:
         headers |= cipher.headers

@@ -155,6 +155,9 @@ def test_the_public_access_block(s3, raw, bucket):
 
 def test_ownership(s3, other, bucket):
     set_policy(s3, bucket, {"Action": "s3:PutObject"})
+    for needs_more in {"ACL": "public-read"}, {"Tagging": "a=b"}:
+        with refused("AccessDenied"):
+            other.put_object(Bucket=bucket, Key="theirs", **needs_more)
     other.put_object(Bucket=bucket, Key="theirs", Body=b"x")
     with refused("AccessDenied"):
         read(s3, bucket, "theirs")

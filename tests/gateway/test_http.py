@@ -189,19 +189,20 @@ async def test_closing_lets_a_running_request_finish():
 
 @on_a_loop
 async def test_large_uploads_take_turns_and_nothing_else_waits_for_them():
-    transfers, dropped = Transfers(MIB, MIB, wait_seconds=0.01), []
-    client = SimpleNamespace(stalled_seconds=0, abort=lambda: dropped.append(True))
+    async def window(start, end=0):
+        return bytes(max(0, end - start))
 
-    async def window(start, end):
-        return bytes(end - start)
-
-    async with transfers.turn(client, None):
+    transfers, dropped = Transfers(MIB, MIB, narrow_uploads=1, stuck_seconds=0, wait_seconds=0.5), []
+    client = SimpleNamespace(stalled_seconds=0, abort=lambda: dropped.append(True), receive=window)
+    first, second = SimpleNamespace(chunk_bytes=MIB), SimpleNamespace(chunk_bytes=MIB)
+    async with transfers.turn(client, None, first), transfers.turn(client, None, second):
+        assert (first.chunk_bytes, second.chunk_bytes) == (MIB, WINDOW_BYTES)
         async with transfers.turn(client, 4096):
             sizes = [len(piece) async for piece in transfers.download(SimpleNamespace(read=window), 0, MIB)]
         assert sizes == [WINDOW_BYTES] * 4
         for client.stalled_seconds in 0, 10:
             with pytest.raises(OverloadedError):
-                async with transfers.turn(client, MIB):
+                async with transfers.turn(client, MIB, first):
                     pass
             assert bool(dropped) == bool(client.stalled_seconds)
     async with transfers.turn(client, MIB):

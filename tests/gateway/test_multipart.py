@@ -89,6 +89,7 @@ def test_encrypted_parts_ranges_and_copies(cluster, s3, bucket):
     plan = upload(s3, bucket, BODIES, KEY, KEY)
     with refused("InvalidRequest"):
         s3.upload_part(Bucket=bucket, Key="key", UploadId=plan["UploadId"], PartNumber=5, **OTHER_KEY)
+    s3.upload_part(Bucket=bucket, Key="key", UploadId=plan["UploadId"], PartNumber=3, Body=BODIES[1], **KEY)
     s3.complete_multipart_upload(**plan)
     edges = [0, 1, 65535, 65536, 4 * MIB, 5 * MIB, 5 * MIB + 1, len(whole) - 1]
     for first, last in (sorted(chance.choices(edges, k=2)) for _ in range(12)):

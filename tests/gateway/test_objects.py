@@ -219,3 +219,21 @@ def test_health_and_counters(cluster, raw):
     assert raw.send("GET", "/-/health").status == 200
     health = eventually(counted)[0]
     assert health.statuses[200] >= 1 and sum(health.latencies) == sum(health.statuses.values())
+
+
+def test_stalled_uploads_do_not_starve_another(s3, raw, bucket):
+    stalled = [raw.begin("PUT", f"/{bucket}/stalled", {"Content-Length": str(100 * MIB)}) for _ in range(100)]
+    for connection in stalled:
+        connection.sendall(bytes(100_000))
+    data = random.Random(0).randbytes(5 * MIB)
+    s3.put_object(Bucket=bucket, Key="key", Body=data)
+    assert read(s3, bucket, "key") == data
+    for connection in stalled:
+        connection.close()
+    assert keys(s3, bucket) == ["key"]
+
+
+def test_headers_may_travel_in_the_query(s3, raw, bucket):
+    s3.put_object(Bucket=bucket, Key="key", Body=b"body")
+    assert raw("PUT", f"/{bucket}/copy?X-Amz-Copy-Source={bucket}%2Fkey").status == 200
+    assert read(s3, bucket, "copy") == b"body"
