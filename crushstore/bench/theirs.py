@@ -92,7 +92,7 @@ def hdfs(users_own: str | None, scratch: Path, port: int) -> Iterator[Hdfs]:
                 classpath = os.pathsep.join(filter(None, [os.environ.get("HADOOP_CONF_DIR"), f"{_jars(scratch)}/*"]))
         else:
             directory = scratch / "hdfs"
-            stack.callback(subprocess.run, [*_SCRIPT, "down", directory], capture_output=True)
+            stack.callback(lambda: subprocess.run([*_SCRIPT, "down", directory], capture_output=True))
             output_of(*_SCRIPT, "up", directory, port, failure="HDFS did not start")
             exports = shlex.split(output_of(*_SCRIPT, "env", directory, failure="HDFS did not start"))
             variables = dict(word.split("=", 1) for word in exports if "=" in word)

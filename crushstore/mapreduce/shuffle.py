@@ -2,7 +2,8 @@
 
 The unit is a record. It is a line with its bytes renumbered so that the tab is lowest, which makes the plain order of
 records the order of keys and then values. A line that came many times is one record, with the count after a zero byte.
-So sorting, merging and counting all run inside CPython's own C loops.
+So sorting, merging and counting all run inside CPython's own C loops. Records are Latin-1 text, since those loops have
+fast paths for that and none for bytes.
 """
 
 import os
@@ -16,23 +17,24 @@ from typing import NamedTuple
 import msgspec
 
 from crushstore.mapreduce.job import JobError
-from crushstore.mapreduce.session import Session, joined
+from crushstore.mapreduce.session import Session
 from crushstore.namespace.bucket import Bucket
 
 BUFFER_BYTES = 64 << 20
-RECORD_OVERHEAD_BYTES = 120
-COUNT_BYTES = 128 << 10  # Lines are counted this many at a time, so that they stay in the processor's cache.
+RECORD_OVERHEAD_BYTES = 110
+COUNT_BYTES = 16 << 10  # Lines are counted this many at a time, so that they stay in the processor's cache.
 FRAME_BYTES = 128 << 10
 FRAME_RECORDS = 2048
 READ_BYTES = 256 << 10
 BLOCK_BYTES = 256 << 10
+FEW_REPEATS_BYTES = 2 << 10
 MERGE_WIDTH = 64
 RUN_FORMAT = 1
 
 _PLAIN, _RENUMBERED = b"\n\t" + bytes(range(9)), bytes(range(11))
 _ENCODE, _DECODE = bytes.maketrans(_PLAIN, _RENUMBERED), bytes.maketrans(_RENUMBERED, _PLAIN)
-_END, _TAB = b"\0", b"\1"
-_decode_frame = msgspec.msgpack.Decoder(list[bytes]).decode
+_END, _TAB = "\0", "\1"
+_decode_frame = msgspec.msgpack.Decoder(list[str]).decode
 
 
 class Segment(NamedTuple):
@@ -44,16 +46,16 @@ class Segment(NamedTuple):
     end: int
 
 
-def sort(blocks: Iterable[bytes], buffer_bytes: int = BUFFER_BYTES) -> Iterator[list[bytes]]:
+def sort(blocks: Iterable[bytes], buffer_bytes: int = BUFFER_BYTES) -> Iterator[list[str]]:
     """The lines as sorted records, a bufferful at a time."""
-    counts: Counter[bytes] = Counter()
+    counts: Counter[str] = Counter()
     size = 0
     for block in blocks:
         start = 0
         while start < len(block):
             end = block.find(b"\n", min(start + COUNT_BYTES, len(block) - 1))
             known = len(counts)
-            counts.update(block[start:end].translate(_ENCODE).split(_END))
+            counts.update(block[start:end].translate(_ENCODE).decode("latin-1").split(_END))
             new = len(counts) - known
             size += new * RECORD_OVERHEAD_BYTES + sum(map(len, islice(reversed(counts.keys()), new)))
             start = end + 1
@@ -64,41 +66,55 @@ def sort(blocks: Iterable[bytes], buffer_bytes: int = BUFFER_BYTES) -> Iterator[
         yield _drain(counts)
 
 
-def _drain(counts: Counter[bytes]) -> list[bytes]:
-    records = [line if count == 1 else b"%b\0%d" % (line, count) for line, count in counts.items()]
+def _drain(counts: Counter[str]) -> list[str]:
+    records = [line if count == 1 else f"{line}\0{count}" for line, count in counts.items()]
     counts.clear()
     records.sort()
     return records
 
 
-def as_lines(batches: Iterable[list[bytes]]) -> Iterator[bytes]:
+def as_lines(batches: Iterable[list[str]]) -> Iterator[bytes]:
     """Blocks of the lines that the records stand for."""
     for records in batches:
         for frame in _frames(records):
             text = _END.join(frame)
             if text.count(_END) == len(frame) - 1:
-                yield text.translate(_DECODE) + b"\n"
+                yield _plain(text + _END)
             else:
-                yield from joined(_repeated(frame), BLOCK_BYTES)
+                yield from _repeated(frame)
 
 
-def _repeated(records: list[bytes]) -> Iterator[bytes]:
+def _plain(text: str) -> bytes:
+    return text.encode("latin-1").translate(_DECODE)
+
+
+def _repeated(records: list[str]) -> Iterator[bytes]:
+    lines: list[str] = []
     for record in records:
+        if _END not in record:
+            lines.append(record + _END)
+            continue
         line, _, digits = record.partition(_END)
-        line, count = line.translate(_DECODE) + b"\n", int(digits or 1)
-        step = BLOCK_BYTES // len(line) + 1
-        while count > step:
-            yield line * step
-            count -= step
-        yield line * count
+        line, count = line + _END, int(digits)
+        if count * len(line) <= FEW_REPEATS_BYTES:
+            lines.append(line * count)
+            continue
+        if lines:
+            yield _plain("".join(lines))
+            lines = []
+        plain, step = _plain(line), BLOCK_BYTES // len(line) + 1
+        for left in range(count, 0, -step):
+            yield plain * min(left, step)
+    if lines:
+        yield _plain("".join(lines))
 
 
-def _frames(records: list[bytes]) -> Iterator[list[bytes]]:
+def _frames(records: list[str]) -> Iterator[list[str]]:
     for start in range(0, len(records), FRAME_RECORDS):
         yield from _halved(records[start : start + FRAME_RECORDS])
 
 
-def _halved(records: list[bytes]) -> Iterator[list[bytes]]:
+def _halved(records: list[str]) -> Iterator[list[str]]:
     if len(records) == 1 or sum(map(len, records)) <= FRAME_BYTES:
         yield records
     else:
@@ -106,21 +122,21 @@ def _halved(records: list[bytes]) -> Iterator[list[bytes]]:
         yield from _halved(records[len(records) // 2 :])
 
 
-def partition(records: list[bytes], reducers: int) -> list[list[bytes]]:
+def partition(records: list[str], reducers: int) -> list[list[str]]:
     if reducers == 1:
         return [records]
-    parts: list[list[bytes]] = [[] for _ in range(reducers)]
+    parts: list[list[str]] = [[] for _ in range(reducers)]
     for record in records:
-        parts[zlib.crc32(record.partition(_TAB)[0].partition(_END)[0]) % reducers].append(record)
+        parts[zlib.crc32(record.partition(_TAB)[0].partition(_END)[0].encode()) % reducers].append(record)
     return parts
 
 
-def merge(sources: Iterable[Iterator[list[bytes]]]) -> Iterator[list[bytes]]:
+def merge(sources: Iterable[Iterator[list[str]]]) -> Iterator[list[str]]:
     """Each round takes from every source what is not above the lowest of their frames' ends."""
     fronts = [(frame, source) for source in sources if (frame := next(source, None))]
     while fronts:
         bound = min(frame[-1] for frame, _ in fronts)
-        taken: list[bytes] = []
+        taken: list[str] = []
         for frame, source in fronts:
             if cut := bisect_right(frame, bound):
                 taken += frame[:cut]
@@ -140,7 +156,7 @@ class Runs:
         self._bucket = bucket
         self._scratch = scratch
 
-    def store(self, parts: Iterable[Iterable[list[bytes]]]) -> list[Segment]:
+    def store(self, parts: Iterable[Iterable[list[str]]]) -> list[Segment]:
         """Write one run, and return a segment for each part. A part is sorted batches, one after another."""
         etag = os.urandom(16).hex()
         key = f"{self._scratch}{etag}.run{RUN_FORMAT}"
@@ -159,7 +175,7 @@ class Runs:
         self._session.write(self._bucket, key, encoded(), etag=etag)
         return segments
 
-    def merged(self, segments: Sequence[Segment]) -> Iterator[list[bytes]]:
+    def merged(self, segments: Sequence[Segment]) -> Iterator[list[str]]:
         waiting = list(segments)
         while len(waiting) > MERGE_WIDTH:
             waiting.sort(key=lambda segment: segment.end - segment.start)
@@ -167,7 +183,7 @@ class Runs:
             waiting[:width] = self.store([merge(map(self._read, waiting[:width]))])
         return merge(map(self._read, waiting))
 
-    def _read(self, segment: Segment) -> Iterator[list[bytes]]:
+    def _read(self, segment: Segment) -> Iterator[list[str]]:
         reader = self._session.run(self._bucket.open(segment.key))
         if reader.head.etag != segment.etag:
             raise JobError(f"{segment.key} was replaced while the job ran")

@@ -117,7 +117,7 @@ class _Task:
         return error.explain("mapper", mapper, _describe(pieces))
 
     def reduced(
-        self, step: str | Reducer | None, batches: Iterable[list[bytes]], role: str, place: str
+        self, step: str | Reducer | None, batches: Iterable[list[str]], role: str, place: str
     ) -> Iterator[bytes]:
         blocks = self.attempt.checking(shuffle.as_lines(batches))
         if isinstance(step, str):
@@ -150,7 +150,7 @@ def run_map(job: Job, number: int, split: bytes) -> Report | CrushstoreError:
                 task.write_part(task.mapped(pieces))
                 return task.report
             for records in shuffle.sort(task.mapped(pieces)):
-                batches: Iterable[list[bytes]] = [records]
+                batches: Iterable[list[str]] = [records]
                 if job.combiner:
                     batches = shuffle.sort(task.reduced(job.combiner, batches, "combiner", _describe(pieces)))
                 for batch in batches:

@@ -8,7 +8,7 @@ from crushstore.mapreduce import JobError, lines, shuffle
 @pytest.mark.parametrize("seed", range(30))
 def test_any_bytes_come_out_sorted_by_key_and_none_is_lost(seed, monkeypatch):
     chance = random.Random(seed)
-    for name in ("FRAME_RECORDS", "FRAME_BYTES", "COUNT_BYTES", "BLOCK_BYTES"):
+    for name in ("FRAME_RECORDS", "FRAME_BYTES", "COUNT_BYTES", "BLOCK_BYTES", "FEW_REPEATS_BYTES"):
         monkeypatch.setattr(shuffle, name, chance.randint(1, 30))
     given = [bytes(chance.choices(b"\0\1\2\x08\t\t\x0b a1\xff", k=chance.randrange(4))) for _ in range(600)]
     blocks = [b"\n".join(given[start : start + 50]) + b"\n" for start in range(0, 600, 50)]
