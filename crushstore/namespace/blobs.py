@@ -30,6 +30,7 @@ class Blob:
         self._counts = counts  # Its bytes add to the file, so a quota may refuse them early.
         self._bytes = 0
         self._reserved = 0
+        self._reserved_at = 0.0
         self._writing: deque[asyncio.Future[None]] = deque()
         self._hold = route.session.holds.take(blob_hold(self.id))
         self._may_be_committed = False
@@ -38,14 +39,9 @@ class Blob:
         """Start writing the next chunk, and return where it starts in the blob."""
         session = self._route.session
         self._bytes += len(data)
-        if self.count == self._reserved:
-            hinted = -(-self._size_hint // self.chunk_bytes)
-            count = hinted if hinted > self.count else self.count + max(_RESERVE_CHUNKS, self.count // 4)
-            expected = max(self._size_hint, self._bytes) if self._counts else 0
-            await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
-            self._reserved = count
         while len(self._writing) >= session.tuning.parallel_chunks:
             await self._wait_for_oldest()
+        await self._reserve()
         await session.write_slots.acquire()
         try:
             future = session.client.call(chunk_name(self.id, self.count), WriteChunk(memoryview(data)))
@@ -57,6 +53,19 @@ class Blob:
         self._writing.append(future)
         self.count += 1
         return (self.count - 1) * self.chunk_bytes
+
+    async def _reserve(self) -> None:
+        """Cover the next chunk. An old reservation is confirmed: chunks written after its collection would leak."""
+        client, count = self._route.client, self._reserved
+        now = client.environment.monotonic()
+        if self.count == count:
+            hinted = -(-self._size_hint // self.chunk_bytes)
+            count = hinted if hinted > count else count + max(_RESERVE_CHUNKS, count // 4)
+        elif now < self._reserved_at + max(1, client.map.settings.garbage_delay_seconds) / 2:
+            return
+        expected = max(self._size_hint, self._bytes) if self._counts else 0
+        await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
+        self._reserved, self._reserved_at = count, now
 
     async def _wait_for_oldest(self) -> None:
         # A write that failed stays in the queue, so the blob can never be committed without it.

@@ -58,6 +58,16 @@ async def a_collected_upload_cannot_commit(rig, bucket):
     await rig.audit()
 
 
+async def a_woken_writer_leaks_nothing(rig, bucket):
+    writer = bucket.writer("k")
+    await writer.write(BIG[:100])
+    bucket.session.holds.close()
+    await asyncio.sleep(60)
+    bucket.session.in_background = lambda tidying: tidying.close()  # It dies before it can tidy up.
+    await refusal_of(writer.write(BIG))
+    await rig.audit()
+
+
 async def a_claimed_upload_cannot_commit(rig, bucket):
     _, resume_put = stall(bucket.client, calls.PutFile)
     claimed, resume_chore = stall(rig.chore_client, sweeps.ForgetGarbage)
