@@ -15,7 +15,7 @@ from crushstore.wire.network import Connection
 SOCKET = "supervisor"
 
 Result = TypeVar("Result")
-State = Literal["running", "restarting", "stopped", "failed"]
+State = Literal["running", "restarting", "stopped", "failed", "idle"]
 
 
 class Daemon(msgspec.Struct, frozen=True):

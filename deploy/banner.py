@@ -19,7 +19,8 @@ def summary(folder: Folder, status: Status) -> list[str]:
         "Safety": status.survives.summary,
     }
     if config.gateway:
-        rows |= {"S3": config.s3_url, "Dashboard": config.dashboard_url, "WebHDFS": config.webhdfs_url}
+        dashboard = f"{config.dashboard_url} (to sign in: crushstore dashboard)"
+        rows |= {"S3": config.s3_url, "Dashboard": dashboard, "WebHDFS": config.webhdfs_url}
     if config.address:
         rows["Host"] = f"{config.host} at {config.address}"
     return [f"{name + ':':11}{value}" for name, value in rows.items()]

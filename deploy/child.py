@@ -32,6 +32,8 @@ class Program:
     descriptors: tuple[int, ...] = ()
     # It takes `--ready-fd`, and writes there once it serves. Two copies of it may then run at once.
     signals_ready: bool = False
+    # It starts once a connection waits on its first descriptor, and exits with 0 when it has nothing to do.
+    on_demand: bool = False
 
 
 @asynccontextmanager
@@ -52,7 +54,7 @@ class Child:
         self.output = output
         self.ready = asyncio.Event()
         self._shared_lock = shared_lock
-        self._state: State = "restarting"
+        self._state: State = "idle" if program.on_demand else "restarting"
         self._reason = ""
         self._last_line = ""
         self._restarts = 0
@@ -79,7 +81,7 @@ class Child:
 
     async def _keep_running(self) -> None:
         quick_exits = 0
-        while not self._stopping.is_set():
+        while await self._is_wanted():
             started = time.monotonic()
             try:
                 code = await self._run_once()
@@ -87,6 +89,8 @@ class Child:
                 code, self._last_line = 1, str(error)
             if self._stopping.is_set():
                 break
+            if code == 0 and self.program.on_demand:
+                continue
             self._reason = f"killed by signal {-code}" if code < 0 else self._last_line or f"exit code {code}"
             log.warning("%s exited: %s", self.name, self._reason)
             if code == EXIT_DO_NOT_RESTART:
@@ -100,6 +104,18 @@ class Child:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), RESTART_DELAYS_SECONDS[quick_exits])
         self._state = "stopped"
+
+    async def _is_wanted(self) -> bool:
+        if self.program.on_demand:
+            self._state = "idle"
+            loop, listening = asyncio.get_running_loop(), self.program.descriptors[0]
+            waiting = asyncio.create_task(self._stopping.wait())
+            loop.add_reader(listening, waiting.cancel)
+            try:
+                await asyncio.wait([waiting])
+            finally:
+                loop.remove_reader(listening)
+        return not self._stopping.is_set()
 
     async def _run_once(self) -> int:
         self.ready.clear()

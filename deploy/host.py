@@ -22,7 +22,7 @@ from crushstore.cli.output import note
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.folder import Config, Folder, new_client
 from crushstore.placement.cluster_map import Address
-from deploy import banner, create, ports, readiness, shutdown
+from deploy import banner, create, ports, readiness, reporting, shutdown
 from deploy.logs import rotating_handler
 from deploy.supervisor import Supervisor
 
@@ -122,6 +122,8 @@ class _Host:
         async with asyncio.TaskGroup() as tasks:
             in_touch = asyncio.Event()
             tasks.create_task(self._keep_in_touch(supervisor, in_touch))
+            if self._folder.config().address:
+                tasks.create_task(reporting.keep_reporting(supervisor, in_touch))
             if self._start.new_osds:
                 await readiness.until_in_touch(supervisor, in_touch)
             tasks.create_task(self._follow_rack(supervisor, in_touch))

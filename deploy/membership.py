@@ -128,7 +128,7 @@ class Membership:
                 log.info("this host's certificate was renewed")
                 self._registrar.load_certificate()
                 for name, child in list(self._supervisor.children.items()):
-                    if config.serves_own_certificate and child.program.signals_ready:
+                    if config.serves_own_certificate and child.program.descriptors:
                         await self._supervisor.obey(Restart(name))
         except (CrushstoreError, OSError) as error:
             log.warning("%s", error)

@@ -39,7 +39,11 @@ def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, P
         wanted["worker"] = Program(agent)
     if ports:
         files = "--cert", folder.path / config.certificate, "--key", folder.path / config.private_key
-        options = [*(files if config.certificate else ()), *(f"--domain={domain}" for domain in config.domains)]
+        https = files if config.certificate else ()
+        dashboard = ports.dashboard.fileno()
+        manager = _python(folder, "monitors.manager", "--fd", dashboard, *https)
+        wanted["manager"] = Program(manager, (dashboard,), on_demand=True)
+        options = [*https, *(f"--domain={domain}" for domain in config.domains)]
         s3, webhdfs = ports.s3.fileno(), ports.webhdfs.fileno()
         for worker in range(gateway_count()):
             command = _python(folder, "gateway", "--s3-fd", s3, "--webhdfs-fd", webhdfs, "--worker", worker, *options)

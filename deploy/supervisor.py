@@ -38,7 +38,8 @@ class Supervisor:
 
     def daemons(self) -> list[Daemon]:
         stopped = [Daemon(f"osd.{osd.id}", None, "stopped") for osd in self.folder.config().osds if osd.stopped]
-        return [child.describe() for child in self.children.values()] + stopped
+        children = [child.describe() for child in self.children.values()]
+        return [daemon for daemon in children if daemon.state != "idle"] + stopped
 
     async def reconcile(self) -> None:
         wanted = programs(self.folder, self.folder.config(), self._ports)

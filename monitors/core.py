@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from crushstore.admin import calls
+from crushstore.admin.hosts import ListHostReports, ReportHost
 from crushstore.admin.status import MonitorStatus, Status
 from crushstore.environment import Environment
 from crushstore.errors import BAD_CALL, MethodError
@@ -25,6 +26,7 @@ from monitors.census import current_reports
 from monitors.committer import Change, Committer, unchanged
 from monitors.detector import TICK_SECONDS, AwakeClock, Detector
 from monitors.health import build_status
+from monitors.host_reports import HostReports
 from monitors.links import Peer, Probe
 from monitors.store import MapStore
 from monitors.transition import Proposal
@@ -77,11 +79,14 @@ class Monitor:
         self._stuck: tuple[object, list[int]] = None, []
         self._stopped = asyncio.Event()
         self._error: BaseException | None = None
+        hosts = HostReports(self._clock)
         handlers: dict[type[Call[Any]], Callable[[Any], Any]] = {
             Boot: self._boot,
             Beacon: self._beacon,
             ReportFailure: self._report_failure,
             ChangeMembers: self._change_members,
+            ReportHost: hosts.take,
+            ListHostReports: lambda _: hosts.latest(self.map),
             calls.CompareNotes: lambda _: calls.Notes(self._detector.list_heard(), not self._committer.frozen),
             calls.RemoveMonitor: self._remove_monitor,
             calls.GetStatus: lambda _: self.status(),

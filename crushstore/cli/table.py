@@ -48,6 +48,6 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("token", "deploy.joining:token", "Print a token with which one host can join."),
         ("join", "deploy.joining:join", "Make this machine a host of a cluster."),
         ("host", "deploy.joining:host", "List the hosts, and lock one out."),
-        ("dashboard", "crushstore.cli.dashboard:dashboard", "Print a link that signs you in to the dashboard."),
+        ("dashboard", "monitors.manager.command:dashboard", "Print a link that signs you in to the dashboard."),
     ],
 }

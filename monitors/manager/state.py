@@ -1,0 +1,121 @@
+"""The manager's view of the cluster, which its routes share."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from fastapi import Depends, Request
+
+from crushstore import supervisor
+from crushstore.admin.calls import GetStatus
+from crushstore.admin.hosts import HostReport, ListHostReports, local_report
+from crushstore.admin.local import add_local_facts
+from crushstore.admin.status import Status
+from crushstore.errors import CrushstoreError, UnavailableError
+from crushstore.folder import Folder, new_client
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket_records import BucketInfo
+from monitors.manager.history import SAMPLE_SECONDS, History
+from monitors.manager.tokens import Tokens
+
+# A page or a scrape must say that the cluster is in trouble, not wait for it. Prometheus gives up after 10 s.
+PATIENCE_SECONDS = 4.0
+BUCKETS_AT_ONCE = 100
+RECOUNT_SECONDS = 10.0
+
+
+class BucketRow(msgspec.Struct):
+    name: str
+    owner: str
+    created: float
+    versioning: str
+    shards: int
+    quota_bytes: int | None
+    # Old versions count. Null while one of the bucket's shards does not answer.
+    files: int | None = None
+    used_bytes: int | None = None
+
+
+class Manager:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.config = folder.config()
+        self.tokens = Tokens(folder)
+        self.history = History()
+        self.client = new_client(folder)
+        self._namespace = Namespace(self.client)
+        self._starting = asyncio.create_task(self.client.start(patient=True))
+        self._sampling = asyncio.create_task(self._sample())
+        self._counting: asyncio.Task[None] | None = None
+        self._counted: list[BucketRow] = []
+        self._recount_at = 0.0
+
+    async def close(self) -> None:
+        for task in filter(None, (self._starting, self._sampling, self._counting)):
+            task.cancel()
+        await self._namespace.close()
+
+    async def namespace(self) -> Namespace:
+        if not self._starting.done() and not (await asyncio.wait([self._starting], timeout=PATIENCE_SECONDS))[0]:
+            raise UnavailableError("no monitor and no OSD answers. See: crushstore status")
+        return self._namespace
+
+    async def status(self) -> Status:
+        status = await self.client.ask_monitor(GetStatus(), seconds=PATIENCE_SECONDS)
+        await add_local_facts(self.folder, status)
+        return status
+
+    async def hosts(self) -> list[HostReport]:
+        """This host is there even when no monitor answers."""
+        here, reports = self.config.host, []
+        if self.config.address:
+            with suppress(CrushstoreError):
+                reports = await self.client.ask_monitor(ListHostReports(), seconds=PATIENCE_SECONDS)
+        own = local_report(self.folder, here, await supervisor.daemons(self.folder))
+        return sorted([own, *(each for each in reports if each.host != here)], key=lambda report: report.host)
+
+    async def _sample(self) -> None:
+        while True:
+            with suppress(CrushstoreError, OSError):  # The charts show a gap.
+                self.history.add(await self.status(), await self.hosts(), time.monotonic(), time.time())
+            await asyncio.sleep(SAMPLE_SECONDS)
+
+    async def describe(self, info: BucketInfo) -> BucketRow:
+        settings, created = info.settings, info.created_ns / 1e9
+        row = BucketRow(info.name, info.owner, created, settings.versioning, len(info.shards), settings.quota_bytes)
+        with suppress(CrushstoreError, TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                usage = await (await self._namespace.bucket(info.name)).usage()
+            row.files, row.used_bytes = usage.files, usage.bytes
+        return row
+
+    async def counted_buckets(self) -> list[BucketRow]:
+        """Every bucket as last counted. A count that takes long goes on, and serves a later caller."""
+        counting = self._counting
+        if counting is None or (counting.done() and time.monotonic() >= self._recount_at):
+            counting = self._counting = asyncio.create_task(self._count())
+        await asyncio.wait([counting], timeout=PATIENCE_SECONDS)
+        return self._counted
+
+    async def _count(self) -> None:
+        rows: list[BucketRow] = []
+        with suppress(CrushstoreError):
+            infos = await (await self.namespace()).list_buckets()
+            for start in range(0, len(infos), BUCKETS_AT_ONCE):
+                rows += await asyncio.gather(*map(self.describe, infos[start : start + BUCKETS_AT_ONCE]))
+        self._counted, self._recount_at = rows, time.monotonic() + RECOUNT_SECONDS
+
+
+async def _manager(request: Request) -> Manager:
+    manager: Manager = request.app.state.manager
+    return manager
+
+
+async def _namespace(request: Request) -> Namespace:
+    return await (await _manager(request)).namespace()
+
+
+TheManager = Annotated[Manager, Depends(_manager)]
+TheNamespace = Annotated[Namespace, Depends(_namespace)]
