@@ -27,14 +27,14 @@ class Transfers:
 
     def __init__(
         self,
-        budget_bytes: int = 128 << 20,
+        budget_bytes: int = 48 << 20,
         most_bytes: int = 4 << 20,
         narrow_uploads: int = 256,
         stuck_seconds: float = 1,
         wait_seconds: float = 20,
     ) -> None:
         self._budget_bytes = self._free_bytes = budget_bytes
-        self._most_bytes = most_bytes  # What one streamed transfer holds, however long it is.
+        self._most_bytes = most_bytes  # What one transfer is charged, however long. Copies on the way double it.
         self._free_narrow = narrow_uploads
         self._stuck_seconds = stuck_seconds
         self._wait_seconds = wait_seconds

@@ -1,6 +1,7 @@
 """Raw requests, signed by botocore so that the gateway is not checked against itself."""
 
 import http.client
+import os
 import re
 import socket
 import subprocess
@@ -107,12 +108,14 @@ def another_gateway(cluster, *arguments):
     """Yield the port of one more gateway process for the cluster."""
     with socket.create_server(("127.0.0.1", 0)) as listening:
         command = [sys.executable, "-P", "-m", "gateway", "--dir", cluster.directory, "--s3-fd", listening.fileno()]
-        command += ["--worker", listening.getsockname()[1], "--ready-fd", 1, *arguments]
-        process = subprocess.Popen(list(map(str, command)), pass_fds=[listening.fileno()], stdout=subprocess.PIPE)
+        ready, signal = os.pipe()
+        command += ["--worker", listening.getsockname()[1], "--ready-fd", signal, *arguments]
+        process = subprocess.Popen(list(map(str, command)), pass_fds=[listening.fileno(), signal])
+        os.close(signal)
         try:
-            assert process.stdout.readline() == b"ready\n"
+            assert os.read(ready, 100) == b"ready\n"
             yield listening.getsockname()[1]
         finally:
             process.terminate()
             assert process.wait(60) == 0
-            process.stdout.close()
+            os.close(ready)
