@@ -208,6 +208,10 @@ class Move:
         self._session.last_move_at = self._client.environment.monotonic()
         # It is decided. If this fails, whoever meets a fence finishes it, or else the chore of its home.
         with contextlib.suppress(CrushstoreError):
-            verdict = verdict if commits else Verdict(False, self._shards)
-            await finish(self._client, self.id, verdict, self._session.tuning.batch_records)
+            limit = self._session.tuning.batch_records
+            if commits and not verdict.commit:
+                # Our commit was recorded although we never heard so. Only the record's verdict may reach a shard.
+                await settle(self._client, self.id, None, limit)
+            else:
+                await finish(self._client, self.id, verdict if commits else Verdict(False, self._shards), limit)
         return commits

@@ -1,0 +1,51 @@
+"""Work that is cut short, refused or larger than one call still ends whole."""
+
+import asyncio
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from crushstore.errors import UnavailableError
+from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
+from tests.namespace.rig import contents, play
+
+
+def lose_the_answer_to_a_commit(rig, bucket, error, finished_on=()):
+    """The decision is recorded, and a helper gets as far as these shards, but the mover hears `error`."""
+
+    async def before(name, call):
+        if isinstance(call, DecideMove) and call.verdict.commit:
+            rig.execute(name, DecideMove, msgspec.msgpack.encode(call))
+            for shard in finished_on:
+                rig.execute(
+                    shard, FinishMove, msgspec.msgpack.encode(FinishMove(MoveId(name, call.number), call.verdict, 9))
+                )
+            raise error
+
+    bucket.client.before = before
+
+
+@pytest.mark.parametrize("error", [UnavailableError, asyncio.CancelledError])
+def test_a_rename_that_was_decided_unheard_keeps_its_file(error):
+    async def scenario(rig, bucket):
+        target = next(key for key in "bcdefgh" if bucket.shard_of(key.encode()) != bucket.shard_of(b"a"))
+        await bucket.put("a", b"only copy")
+        lose_the_answer_to_a_commit(rig, bucket, error, [bucket.shard_of(b"a")])
+        with pytest.raises(error):
+            await bucket.rename("a", target)
+        await rig.audit()
+        assert await contents(await rig.bucket()) == {target: b"only copy"}
+
+    play(scenario)
+
+
+def test_settings_that_were_decided_unheard_reach_the_shards():
+    async def scenario(rig, bucket):
+        lose_the_answer_to_a_commit(rig, bucket, asyncio.CancelledError)
+        with pytest.raises(asyncio.CancelledError):
+            await bucket.configure(lambda settings: replace(settings, versioning="enabled"))
+        await rig.audit()
+        assert (await (await rig.bucket()).put("k", b"data")).version != "null"
+
+    play(scenario)
