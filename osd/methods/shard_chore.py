@@ -41,11 +41,12 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
     start = b"" if survey.sweep else None
     while start is not None:
         start = await client.call(shard, SweepShard(start, limit))
+    # This comes first, since a full cluster refuses a split until garbage has gone.
+    if survey.usage.garbage_entries:
+        await _collect(route, shard, survey)
     if survey.split and not survey.strays:
         await split_shard(route, survey.low)
         return ChoreReport(0.1, _gauges(survey))
-    if survey.usage.garbage_entries:
-        await _collect(route, shard, survey)
     return ChoreReport(survey.again_seconds, _gauges(survey))
 
 

@@ -6,9 +6,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from crushstore.errors import UnavailableError
+from crushstore.errors import FULL, MethodError, UnavailableError
 from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
 from tests.namespace.rig import contents, play
+from tests.namespace.scenarios import fill
 
 
 def lose_the_answer_to_a_commit(rig, bucket, error, finished_on=()):
@@ -47,5 +48,21 @@ def test_settings_that_were_decided_unheard_reach_the_shards():
             await bucket.configure(lambda settings: replace(settings, versioning="enabled"))
         await rig.audit()
         assert (await (await rig.bucket()).put("k", b"data")).version != "null"
+
+    play(scenario)
+
+
+def test_a_shard_that_cannot_split_for_want_of_room_still_collects_garbage():
+    async def scenario(rig, bucket):
+        async def full(name, call):
+            if call.effect == "write":
+                raise MethodError(FULL)
+
+        await fill(bucket, {f"k{n}": bytes(100) for n in range(40)})
+        rig.chore_client.before = full
+        rig.configure(shard_split_bytes=1)
+        await fill(bucket, dict.fromkeys(await contents(bucket), b""))
+        await asyncio.sleep(100)
+        assert not rig.named("chunk/")
 
     play(scenario)
