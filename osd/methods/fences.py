@@ -128,6 +128,8 @@ def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
     for prefix in fence.source_prefixes:
         rows = shard.stored.scan(HEAD + prefix, HEAD + prefix + PAST, limit)
         for record, value in rows:
+            if shard.spent:
+                return False
             _vacate_head(shard, record, value)
         if len(rows) == limit:
             return False
@@ -155,6 +157,8 @@ def _unstage(shard: Shard, move: MoveId, commit: bool, limit: int) -> bool:
     prefix = _staged(move)
     rows = shard.stored.scan(prefix, past(prefix), limit)
     for record, value in rows:
+        if shard.spent:
+            return False
         slot, head, copied = Slot(shard, record[len(prefix) :]), decode_head(value[1:]), value[0]
         shard.delete(record)
         if commit:

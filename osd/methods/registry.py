@@ -20,6 +20,7 @@ class StoredObject(Protocol):
 
     name: str
     client: int  # Who is calling.
+    put_bytes: int  # How much this call has put. Past `MAX_CALL_BYTES` it is refused.
 
     def get(self, key: bytes) -> bytes | None: ...
 

@@ -25,6 +25,7 @@ from crushstore.namespace.codes import Signal, refusal
 from crushstore.namespace.move_calls import Fence, MoveId
 from crushstore.namespace.names import ROOT_ID, key_hash, shard_end
 from crushstore.namespace.records import Head, Record, Usage
+from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.registry import CHORE_KEY, StoredObject, method
 
 HEAD, VERSION, NULL, UPLOAD, PART, BODY, GARBAGE = b"h", b"v", b"n", b"m", b"p", b"b", b"g"
@@ -190,6 +191,11 @@ class Shard:
     def wake_chore(self) -> None:
         if self.stored.get(CHORE_KEY) is None:
             self.stored.put(CHORE_KEY, CHORE)
+
+    @property
+    def spent(self) -> bool:
+        """A step that works through many records must end here, or it could be refused every time it is tried."""
+        return self.stored.put_bytes > MAX_CALL_BYTES // 4
 
     @property
     def too_large(self) -> bool:

@@ -241,6 +241,8 @@ def sweep_shard(shard: Shard, call: SweepShard) -> bytes | None:
         if call.start < past(kind):
             rows = shard.stored.scan(max(kind, call.start), past(kind), call.limit)
             for record, value in rows:
+                if shard.spent:
+                    return record
                 if shard.owns(record):
                     _sweep(shard, record, value)
             return rows[-1][0] + b"\0" if len(rows) == call.limit else past(kind)

@@ -13,13 +13,14 @@ import msgspec
 import osd.methods  # noqa: F401
 from crushstore.client.client import _result_decoder
 from crushstore.environment import Environment
-from crushstore.errors import CrushstoreError, MethodError, UnavailableError
+from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.content import chunk_pieces, decode_runs
 from crushstore.namespace.names import chunk_name, key_hash
 from crushstore.namespace.records import Usage
 from crushstore.namespace.tuning import Tuning
 from crushstore.placement.cluster_map import Settings
+from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods import shard_chore
 from osd.methods.registry import CHORE_KEY, CHORES, METHODS
 from osd.methods.shard import HEAD_BYTES, decode_head, load_shard
@@ -57,7 +58,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 
 
 class MemoryObject:
-    client = 0
+    client = put_bytes = 0
 
     def __init__(self, rig, name):
         self.name = name
@@ -99,6 +100,9 @@ class MemoryObject:
     def put(self, key, value):
         self._rig.work["writes"] += 1
         self._rig.work["written_bytes"] += len(value or b"")
+        self.put_bytes += len(value or b"")
+        if self.put_bytes > MAX_CALL_BYTES:
+            raise MethodError(TOO_LARGE)
         self.undo.append((key, self.values.get(key)))
         self.set(key, None if value is None else bytes(value))
 
@@ -189,7 +193,7 @@ class Rig:
     def execute(self, name, call_type, arguments):
         stored = self.objects.get(name) or self.objects.setdefault(name, MemoryObject(self, name))
         _, decoder, handler = METHODS[call_type.__name__]
-        stored.undo = []
+        stored.undo, stored.put_bytes = [], 0
         self.work["calls"] += 1
         try:
             result = msgspec.msgpack.encode(handler(stored, decoder.decode(arguments)))

@@ -7,7 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from crushstore.errors import FULL, MethodError, UnavailableError
+from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
 from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
+from crushstore.namespace.records import Details
+from crushstore.namespace.tuning import Tuning
+from osd.methods import shard_chore
 from tests.namespace.rig import contents, play
 from tests.namespace.scenarios import fill
 
@@ -64,5 +68,35 @@ def test_a_shard_that_cannot_split_for_want_of_room_still_collects_garbage():
         await fill(bucket, dict.fromkeys(await contents(bucket), b""))
         await asyncio.sleep(100)
         assert not rig.named("chunk/")
+
+    play(scenario)
+
+
+async def heavy_bucket(rig, settings):
+    """One shard, whose heads together are more than one call may write."""
+    bucket = await rig.namespace(Tuning(shards=1)).create_bucket("heavy", settings=settings)
+    for n in range(20):
+        await bucket.put(f"a/{n}", b"data", Details(metadata={"note": "x" * 1_900_000}))
+    return bucket
+
+
+@pytest.mark.parametrize("versioning", ["off", "enabled"])
+def test_a_folder_of_heavy_heads_is_renamed(versioning):
+    async def scenario(rig, _):
+        shard_chore.TUNING = Tuning()
+        bucket = await heavy_bucket(rig, BucketSettings(versioning))
+        await bucket.rename("a/", "b/")
+        assert await contents(bucket) == {f"b/{n}": b"data" for n in range(20)}
+
+    play(scenario)
+
+
+def test_heavy_heads_expire():
+    async def scenario(rig, _):
+        shard_chore.TUNING = Tuning()
+        bucket = await heavy_bucket(rig, BucketSettings("enabled"))
+        await bucket.configure(lambda settings: replace(settings, lifecycle=(LifecycleRule("all", expire_at_ns=1),)))
+        await asyncio.sleep(15)
+        assert not await contents(bucket)
 
     play(scenario)
