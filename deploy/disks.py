@@ -1,6 +1,7 @@
 """Turning a folder into an OSD of this host."""
 
 import asyncio
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,9 @@ def check_new_paths(folder: Folder, paths: Sequence[Path], existing: Sequence[Lo
         taken.append(real)
         if path.exists() and not path.is_dir():
             raise CrushstoreError(f"--data {path} is not a folder.\nFor a drive, mount it and give its mount point.")
+        nearest = next(place for place in (real, *real.parents) if place.exists())
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise CrushstoreError(f"--data {path} cannot be used: this user may not write in {nearest}")
         if not osd_folder.is_empty(path):
             if found := osd_folder.identity(path):
                 raise CrushstoreError(

@@ -3,6 +3,7 @@
 It does nothing while pyproject.toml is unchanged and those extras are there.
 """
 
+import compileall
 import fcntl
 import hashlib
 import subprocess
@@ -33,6 +34,9 @@ def main() -> None:
         venv.create(folder, with_pip=True, symlinks=True)
         if subprocess.call([folder / "bin/python", *install], stdin=subprocess.DEVNULL, stdout=sys.stderr):
             sys.exit("error: pip could not install crushstore; its reasons are above")
+        # pip compiles what it copies, and an editable install copies nothing.
+        for marker in ROOT.glob("*/__init__.py"):
+            compileall.compile_dir(marker.parent, quiet=2)
         stamp.truncate(0)
         stamp.write(" ".join({digest, *extras, *(installed if digest in installed else ())}))
 

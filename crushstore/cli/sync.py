@@ -157,7 +157,10 @@ class Pair:
                 os.chmod(self.path(relative), self.posix[relative].mode | stat.S_IRWXU)
 
         async def copies() -> AsyncIterator[Job]:
-            for relative in plan.copy:
+            for relative in sorted([*plan.copy, *filter(_is_folder, plan.retouch)]):
+                if _is_folder(relative) and (head := self.heads.get(relative)) and head.details.posix:
+                    yield Job(self.path(relative), 0, partial(_make_folder, tree, relative, head.details.posix.mode))
+                    continue
                 source = Remote(self.remote.bucket, self.remote.prefix + relative, self.heads.get(relative))
                 size = self.remote_items[relative].size
                 yield Job(str(source), size, partial(download_into, source, tree, relative, True, True))
@@ -182,6 +185,11 @@ class Pair:
     def _delete_local(self, relatives: Iterable[str]) -> None:
         for relative in relatives:
             (os.rmdir if _is_folder(relative) else os.unlink)(self.path(relative))
+
+
+async def _make_folder(tree: local.Tree, relative: str, mode: int, advance: Advance) -> None:
+    """A private folder is closed to others before anything lands in it."""
+    os.chmod(tree.place(relative), stat.S_IMODE(mode) | stat.S_IRWXU)
 
 
 def _and_parents(relative: str) -> list[str]:

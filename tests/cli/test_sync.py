@@ -68,3 +68,13 @@ def test_files_that_came_through_s3_are_fetched_once(cluster, bucket, tmp_path):
     os.utime(target / "a/b/c", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert cluster.json("sync", remote, target, "--checksum")["copied"] == 1
     assert (target / "a/b/c").read_bytes() == b"abc"
+
+
+def test_a_restore_that_fails_leaves_private_folders_private(cluster, bucket, tmp_path):
+    source, remote = make_tree(tmp_path / "source", {"private/diary": b"dear"}), f"crush://{bucket}/backup"
+    (source / "private").chmod(0o700)
+    cluster.run("sync", source, remote)
+    cluster.s3().put_object(Bucket=bucket, Key="backup/../escape", Body=b"")
+    assert "escape" in cluster.fails("sync", remote, tmp_path / "restored")
+    assert (tmp_path / "restored/private").stat().st_mode & 0o777 == 0o700
+    assert not (tmp_path / "escape").exists()
