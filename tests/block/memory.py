@@ -22,17 +22,17 @@ class MemoryObject:
         self.serving_seconds = 0.0
         self.time_ns = 0
         self.undo = []
-        self.damaged = False
+        self.failing = False
 
     def get(self, key):
         return self.records.get(key)
 
     def read(self, key, offset, length):
-        if self.damaged:
-            raise MethodError(DAMAGED)
         return self.records[key][offset : offset + length] if key in self.records else None
 
     def size(self, key):
+        if self.failing:
+            raise MethodError(DAMAGED)
         return len(self.records[key]) if key in self.records else None
 
     def scan(self, start, end, limit):

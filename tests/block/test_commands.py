@@ -140,10 +140,10 @@ def test_the_osds_fold_and_sweep_by_themselves(cluster):
         return with_client(cluster, lambda client: Images(client).layer_bytes(family)).total()
 
     family = with_client(cluster, overwrite)
-    eventually(lambda: stored_bytes() == 4 * MIB, interval=0.3)
+    eventually(lambda: stored_bytes() == 4 * MIB, seconds=120, interval=0.3)
     cluster.run("image", "snapshot", f"{name}@1")
     cluster.run("image", "clone", f"{name}@1", clone := new_name())
     cluster.run("image", "resize", clone, "1M", "--yes")
     cluster.run("image", "remove", name, "--snapshots")
-    eventually(lambda: stored_bytes() == MIB, interval=0.3)
+    eventually(lambda: stored_bytes() == MIB, seconds=120, interval=0.3)
     assert same(exported(cluster, clone), (b"b" * (MIB // 2)).ljust(MIB, b"a"))

@@ -173,16 +173,15 @@ async def test_a_snapshot_waits_for_writes_in_flight_and_holds_back_new_ones():
 
 
 @in_loop
-async def test_a_write_that_fails_leaves_no_trace_in_the_index(monkeypatch):
-    monkeypatch.setattr(stripe, "_MOST_COVERED_BYTES", 1000)
+async def test_a_write_that_fails_leaves_no_trace_in_the_index():
     client = MemoryClient()
     images = await filled(client, MIB)
     async with images.open("a", "a test") as disk:
         for change in (disk.zero(512, MIB // 2), disk.write(0, b"b" * (MIB // 2))):
-            client.stripes()[0].damaged = True
+            client.stripes()[0].failing = True
             with pytest.raises(MethodError):
-                await change  # The patch is added, and then folding fails.
-            client.stripes()[0].damaged = False
+                await change  # The patch is added, and then marking its segment fails.
+            client.stripes()[0].failing = False
             assert set(await disk.read(0, MIB)) == set(b"a")
 
 

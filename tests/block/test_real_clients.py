@@ -1,5 +1,6 @@
 """QEMU, libnbd, fio and the kernel's ext4."""
 
+import errno
 import json
 import os
 import random
@@ -62,9 +63,9 @@ def block_device(uri, folder):
 
 
 @contextmanager
-def mounted(device, folder):
+def mounted(device, folder, *options):
     folder.mkdir(exist_ok=True)
-    tool("mount", device, folder)
+    tool("mount", *options, device, folder)
     try:
         yield folder
     finally:
@@ -122,3 +123,18 @@ def test_writes_wait_out_an_outage_and_down_ends_the_server(new_cluster):
     assert cluster.json("image", "list")[0]["held_by"] == []
     data = cluster.run("image", "export", name, "-", text=False).stdout
     assert (data[:6], data[MIB : MIB + 6]) == (b"before", b"during")
+
+
+def test_a_full_cluster_gives_enospc_and_trims_make_room(new_cluster, tmp_path):
+    needs("mount", root=True)
+    with mounted("tmpfs", tmp_path / "small", "-t", "tmpfs", "-o", "size=400m") as small:
+        cluster = new_cluster("--no-gateway", directory=small / "cluster")
+        try:
+            with serving(cluster, new_image(cluster, "1G")) as server, RawClient(server.socket).go() as client:
+                errors = (client.ask(nbd.WRITE, at * MIB, data=b"x" * MIB)[0] for at in range(1024))
+                assert next(filter(None, errors)) == errno.ENOSPC
+                assert client.read(0, 4) == b"xxxx"
+                assert client.ask(nbd.TRIM, 4096, client.size - 4096)[0] == 0
+                eventually(lambda: client.ask(nbd.WRITE, MIB, data=b"y" * MIB)[0] == 0)
+        finally:
+            cluster.destroy()
