@@ -12,7 +12,7 @@ from crushstore.namespace.reader import Reader
 from crushstore.namespace.records import IF_ABSENT
 from gateway.http import Response
 from gateway.http.messages import Piece
-from gateway.http.transfers import SMALL_BYTES
+from gateway.http.transfers import EARNEST_BYTES, SMALL_BYTES
 from gateway.webhdfs.call import Call, to_list, to_read, to_write
 from gateway.webhdfs.replies import EXISTS, INVALID, PAST_THE_END, RemoteError, as_json
 
@@ -108,12 +108,15 @@ async def create(call: Call) -> Response:
             raise RemoteError(EXISTS, f"{call.path} already exists")
         location = _own_url(call)
         return as_json({"Location": location}) if call.flag("noredirect") else Response(307, {"Location": location})
+    request = call.request
     async with AsyncExitStack() as stack:
         patience = stack.enter_context(_Patience(call))
         writer = await stack.enter_async_context(call.bucket.writer(call.key))
-        while piece := await call.request.read():
-            if writer.size <= SMALL_BYTES < writer.size + len(piece):
-                await stack.enter_async_context(call.transfers.turn(call.request.connection, None))
+        # Hadoop never says how much it will send, and a file that turns out small needs no turn.
+        await request.connection.receive(EARNEST_BYTES)
+        size = request.received_bytes if request.complete else None
+        await stack.enter_async_context(call.transfers.turn(request.connection, size, writer))
+        while piece := await request.read():
             await writer.write(piece)
             patience.moved()
         await writer.commit(call.new_details(), condition=None if overwrite else IF_ABSENT)

@@ -10,12 +10,13 @@ import pytest
 from tests.cluster import needs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 TEXT = "the cat é\r\nthe  hat\n\nend"
 COUNTS = sorted(f"{word}\t{count}" for word, count in Counter(TEXT.split()).items())
 
 
 def run(cluster, *command, **options):
-    env = cluster.env | {"SPARK_LOCAL_IP": "127.0.0.1", "PYTHONIOENCODING": "utf-8"}
+    env = cluster.env | {"SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": QUICK_START}
     done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=240, **options)
     assert done.returncode == 0, done.stdout + done.stderr[-5000:]
     return done

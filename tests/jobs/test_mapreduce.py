@@ -191,14 +191,15 @@ def test_of_jobs_that_race_for_an_output_one_runs(put, run, text):
     assert all("already exists" in str(job.exception()) for job in jobs if job is not winner)
 
 
-def test_an_input_that_changes_fails_the_job(put, run):
+def test_an_input_that_changes_fails_the_job(put, run, tmp_path):
     put({"in": b"old\n"})
 
     def change(phase, done, total):
         put({"in": b"new\n"})
+        (tmp_path / "changed").touch()
 
     with pytest.raises(JobError, match="changed while the job ran"):
-        run("sleep 0.2; cat", split_bytes=1, progress=change)
+        run(f"until [ -e {tmp_path}/changed ]; do sleep 0.02; done", split_bytes=1, progress=change)
 
 
 def test_a_versioned_bucket_keeps_no_scratch(cluster, bucket, put, run):
