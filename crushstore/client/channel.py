@@ -41,6 +41,7 @@ class Channel:
         self.address = address
         # By the number of the latest attempt: an answer to an earlier one must not count.
         self.waiting: dict[int, Pending] = {}
+        self.batched_bytes = 0  # Sent since the client last flushed.
         self._on_messages = on_messages
         self._on_closed = on_closed
         self._quiet_seconds = 0.0

@@ -22,6 +22,7 @@ _TICK_SECONDS = 0.25
 _FIRST_RETRY_SECONDS = 0.01
 _LAST_RETRY_SECONDS = 0.5
 _FLUSH_BYTES = 256 << 10
+_BATCH_BYTES = 4 << 20  # An OSD must hold a whole frame before it can refuse any of it.
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -165,7 +166,9 @@ class Client:
         channel.connection.send(
             Request(self.id, number, pending.first, floor, self._epoch, pending.name, pending.method, pending.arguments)
         )
-        if len(pending.arguments) > _FLUSH_BYTES:
+        channel.batched_bytes += len(pending.arguments)
+        if len(pending.arguments) > _FLUSH_BYTES or channel.batched_bytes > _BATCH_BYTES:
+            channel.batched_bytes = 0
             channel.connection.flush()
 
     def _rest(self, pending: Pending) -> None:
