@@ -173,7 +173,8 @@ class Requests:
         except DamagedError as error:
             self._repair_then_retry(leader, error.address, (connection, request))
             return
-        changes = {} if failed else transaction.changes
+        # A method's notes may keep the transaction, and its values would keep the whole frame that they came in.
+        changes, transaction.changes = {} if failed else transaction.changes, {}
         reply = _answer(request.number, failed, result)
         # A retry's outcome is logged even if it changed nothing, or an earlier attempt could still arrive and act.
         if changes or (once and request.number != request.first):
