@@ -206,8 +206,9 @@ class Slot:
         shared = {number for other in kept for number in _bodies(other)}
         runs = list(head.runs)
         for page in head.pages:
-            if page.body not in shared:
-                runs += decode_runs(self.body(page.body))
+            # A page that scrub discarded as lost must not keep its file from being deleted.
+            if page.body not in shared and (value := self.shard.stored.get(BODY + page.body.to_bytes(8) + self.suffix)):
+                runs += decode_runs(value)
         self.release_runs(runs, kept, head)
         self.delete_bodies(head, shared)
 

@@ -6,13 +6,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from crushstore.errors import FULL, MethodError, UnavailableError
+from crushstore.errors import DAMAGED, FULL, MethodError, UnavailableError
 from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
 from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
 from crushstore.namespace.records import Details
 from crushstore.namespace.tuning import Tuning
 from osd.methods import shard_chore
-from tests.namespace.rig import contents, play
+from tests.namespace.rig import contents, play, refusal_of
 from tests.namespace.scenarios import fill
 
 
@@ -98,5 +98,19 @@ def test_heavy_heads_expire():
         await bucket.configure(lambda settings: replace(settings, lifecycle=(LifecycleRule("all", expire_at_ns=1),)))
         await asyncio.sleep(15)
         assert not await contents(bucket)
+
+    play(scenario)
+
+
+def test_a_file_whose_page_was_discarded_as_lost_can_be_deleted():
+    async def scenario(rig, bucket):
+        file = bucket.new_file("k", Details())
+        await file.write([(offset, b"data") for offset in range(100, 1000, 100)])
+        head = await file.flush()
+        stored = rig.objects[bucket.shard_of(b"k")]
+        stored.set(next(key for key in stored.keys if key.startswith(b"b" + head.pages[0].body.to_bytes(8))), None)
+        assert await refusal_of(bucket.get("k")) == DAMAGED
+        await bucket.delete("k")
+        await bucket.remove()
 
     play(scenario)
