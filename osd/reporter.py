@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 
 from crushstore.client import Client
+from crushstore.client.broadcast import Broadcast
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
-from crushstore.placement.cluster_map import Address, Osd
+from crushstore.placement.cluster_map import Osd
 from crushstore.wire.call import Call
-from crushstore.wire.messages import Message, Request
-from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import BEACON_SECONDS, SILENCE_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
 from osd.replication.core import Core
 
@@ -28,8 +27,8 @@ class Reporter:
         self._core = core
         self._boot = boot
         self._beacon = beacon
-        self._monitors: dict[Address, Connection] = {}
-        self._heard_at: dict[Connection, float] = {}
+        # Every monitor gets the beacons, since any one may be asked for status or have to judge a failure.
+        self._monitors = Broadcast(client, SILENCE_SECONDS)
         self._asking: dict[object, asyncio.Future[Any]] = {}
         self._refusal: CrushstoreError | None = None
 
@@ -42,7 +41,7 @@ class Reporter:
                 if not self._core.booted:
                     self._ask(Boot, msgspec.structs.replace(self._boot, epoch=context.epoch))
                 if context.epoch:
-                    self._send_beacons()
+                    self._monitors.send(self._beacon())
                     self._ask_for_members()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(BEACON_SECONDS if self._core.booted else BEACON_SECONDS / 5):
@@ -50,8 +49,7 @@ class Reporter:
                     await asyncio.sleep(_GATHER_SECONDS)
             raise self._refusal
         finally:
-            for connection in self._monitors.values():
-                connection.close()
+            self._monitors.close()
 
     def _ask(self, topic: object, call: Call[Any]) -> None:
         """Ask unless the same is being asked already. Whatever still matters is asked again later."""
@@ -79,25 +77,3 @@ class Reporter:
         changes = [(pg, leader.term, leader.proposal) for pg, leader in self._core.leaders.items() if leader.proposal]
         if changes:
             self._ask(ChangeMembers, ChangeMembers(changes, self._core.context.map.pg_bits))
-
-    def _send_beacons(self) -> None:
-        """Every monitor gets them, since any one may be asked for status or have to judge a failure."""
-        client, now = self._client, self._client.environment.monotonic()
-        arguments = msgspec.Raw(msgspec.msgpack.encode(self._beacon()))
-        wanted = client.map.monitors
-        for address, connection in list(self._monitors.items()):
-            if address not in wanted or now - self._heard_at[connection] > SILENCE_SECONDS:
-                connection.close()
-                self.closed(connection)
-        for address in wanted:
-            if address not in self._monitors:
-                self._monitors[address] = client.environment.network.connect(address, self)
-                self._heard_at[self._monitors[address]] = now
-            self._monitors[address].send(Request(client.id, 0, 0, 0, client.map.epoch, "", Beacon.__name__, arguments))
-
-    def received(self, connection: Connection, messages: list[Message]) -> None:
-        self._heard_at[connection] = self._client.environment.monotonic()
-
-    def closed(self, connection: Connection) -> None:
-        del self._heard_at[connection]
-        self._monitors = {address: other for address, other in self._monitors.items() if other is not connection}

@@ -20,7 +20,7 @@ from monitors.manager.state import BUCKETS_AT_ONCE, BucketRow, TheManager, TheNa
 
 router = APIRouter(tags=["Buckets and files"])
 
-_BYTES = {"content": {"application/octet-stream": {}}}
+_BYTES: dict[str, object] = {"content": {"application/octet-stream": {}}}
 _FILE = {200: {"description": "The file", **_BYTES}}
 
 

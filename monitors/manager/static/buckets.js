@@ -11,7 +11,12 @@ function quota({ used_bytes: used, quota_bytes: limit }) {
 
 function pager(name, query, next) {
   const { after, ...first } = query;
-  return element(".row.actions", {}, Boolean(after) && link(name, first, "First page"), next !== null && link(name, { ...first, after: next }, "Next page"));
+  return element(
+    ".row.actions",
+    {},
+    Boolean(after) && link(name, first, "First page"),
+    next !== null && link(name, { ...first, after: next }, "Next page"),
+  );
 }
 
 export async function buckets(page, query) {
@@ -38,7 +43,10 @@ export async function buckets(page, query) {
 
 function breadcrumbs(bucket, prefix) {
   const folders = prefix.split("/").slice(0, -1);
-  const links = folders.map((name, depth) => [" / ", link("files", { bucket, prefix: `${folders.slice(0, depth + 1).join("/")}/` }, name)]);
+  const links = folders.map((name, depth) => [
+    " / ",
+    link("files", { bucket, prefix: `${folders.slice(0, depth + 1).join("/")}/` }, name),
+  ]);
   return element("h1", {}, link("files", { bucket }, bucket), links);
 }
 
@@ -84,17 +92,34 @@ export async function files(page, query) {
   }
 
   function fileRow({ key, size, modified }) {
-    const actions = [action("Download", () => download(key)), link("locate", { path: `${bucket}/${key}` }, "Where?"), action("Delete", () => remove(key), ".danger")];
-    return [element("span.name", {}, key.slice(prefix.length) || soft("(this folder's own key)")), bytes(size), soft(date(modified)), element(".row.actions", {}, actions)];
+    const actions = [
+      action("Download", () => download(key)),
+      link("locate", { path: `${bucket}/${key}` }, "Where?"),
+      action("Delete", () => remove(key), ".danger"),
+    ];
+    return [
+      element("span.name", {}, key.slice(prefix.length) || soft("(this folder's own key)")),
+      bytes(size),
+      soft(date(modified)),
+      element(".row.actions", {}, actions),
+    ];
   }
 
   async function list() {
     const listed = await call("GET", bucketPath(bucket, "files"), { query: { prefix, after } });
     const rows = [
-      ...listed.folders.map((folder) => [link("files", { bucket, prefix: folder }, folder.slice(prefix.length)), soft("folder"), "", ""]),
+      ...listed.folders.map((folder) => [
+        link("files", { bucket, prefix: folder }, folder.slice(prefix.length)),
+        soft("folder"),
+        "",
+        "",
+      ]),
       ...listed.files.filter((file) => file.key !== prefix || file.size).map(fileRow),
     ];
-    listing.replaceChildren(table(["Name", "Size", "Changed", ""], rows, "There are no files here."), pager("files", query, listed.next_after));
+    listing.replaceChildren(
+      table(["Name", "Size", "Changed", ""], rows, "There are no files here."),
+      pager("files", query, listed.next_after),
+    );
   }
 
   const button = element("button", { click: () => picker.click() }, "Upload files");

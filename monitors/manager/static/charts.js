@@ -38,7 +38,11 @@ export function lineChart(title, points, series, format, { least, step = 1000 })
     return element("span", {}, swatch(colour), `${label} `, element("b", {}, value === null ? "–" : format(value)));
   });
   const attributes = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title };
-  return card(title, shape("svg", attributes, grid, times, series.map(line).reverse()), element(".row.legend", {}, legend));
+  return card(
+    title,
+    shape("svg", attributes, grid, times, series.map(line).reverse()),
+    element(".row.legend", {}, legend),
+  );
 }
 
 // By the letters of `pg_states`.
@@ -53,7 +57,9 @@ const PG_STATES = {
 
 export function pgLegend(counts) {
   const present = Object.values(PG_STATES).filter(([state]) => counts[state]);
-  return present.map(([state, words]) => element("span", {}, swatch(state), element("b", {}, number(counts[state])), ` ${words}`));
+  return present.map(([state, words]) =>
+    element("span", {}, swatch(state), element("b", {}, number(counts[state])), ` ${words}`),
+  );
 }
 
 // On a canvas, since a large cluster has tens of thousands.

@@ -63,10 +63,23 @@ export function meter(share, tone) {
   return element(tone ? `.meter.${tone}` : ".meter", {}, element("", { style: { width } }));
 }
 
-export const tableRow = (cells) => element("tr", {}, cells.map((cell) => element("td", {}, cell)));
+export const tableRow = (cells) =>
+  element(
+    "tr",
+    {},
+    cells.map((cell) => element("td", {}, cell)),
+  );
 
 export function table(titles, rows, whenEmpty) {
   if (!rows.length) return element(".card.empty", {}, whenEmpty);
-  const head = element("thead", {}, element("tr", {}, titles.map((title) => element("th", {}, title))));
+  const head = element(
+    "thead",
+    {},
+    element(
+      "tr",
+      {},
+      titles.map((title) => element("th", {}, title)),
+    ),
+  );
   return element(".card.scroll", {}, element("table", {}, head, element("tbody", {}, rows.map(tableRow))));
 }

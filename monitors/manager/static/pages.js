@@ -24,11 +24,20 @@ export async function images(page) {
 }
 
 export async function locate(page, { path = "" }) {
-  const field = element("input.wide", { value: path, required: "", placeholder: "bucket/folder/file", "aria-label": "Bucket and key" });
+  const field = element("input.wide", {
+    value: path,
+    required: "",
+    placeholder: "bucket/folder/file",
+    "aria-label": "Bucket and key",
+  });
   const submit = () => (location.hash = address("locate", { path: field.value }));
   page.append(
     element("h1", {}, "Where is a key?"),
-    element("p.soft", {}, "No server is asked where data is. A name hashes to a placement group (PG), and CRUSH turns that into OSDs. The first is the primary."),
+    element(
+      "p.soft",
+      {},
+      "No server is asked where data is. A name hashes to a placement group (PG), and CRUSH turns that into OSDs. The first is the primary.",
+    ),
     element("form.row", { submit }, field, element("button", {}, "Locate")),
   );
   if (!path) return;
@@ -39,7 +48,11 @@ export async function locate(page, { path = "" }) {
     element("code", {}, step.object),
     element("code", {}, step.hash.toString(16).padStart(8, "0")),
     step.pg,
-    element(".row", {}, step.copies.map(({ osd, host, up }) => pill(up ? "ok" : "error", `osd.${osd} on ${host}${up ? "" : ", down"}`))),
+    element(
+      ".row",
+      {},
+      step.copies.map(({ osd, host, up }) => pill(up ? "ok" : "error", `osd.${osd} on ${host}${up ? "" : ", down"}`)),
+    ),
   ]);
   page.append(table(["Step", "Object", "Hash", "PG", "Copies"], rows));
 }
@@ -49,11 +62,20 @@ export async function api(page) {
   const example = `curl -H "Authorization: Bearer $(cat admin.token)" ${location.origin}/api/status`;
   function inputs({ parameters = [], requestBody }) {
     const body = requestBody?.content["application/json"]?.schema.$ref.split("/").at(-1);
-    const fields = body ? `{${Object.keys(specification.components.schemas[body].properties).join(", ")}}` : requestBody && "the bytes";
-    return [...parameters.filter((each) => each.in === "query").map((each) => each.name), fields].filter(Boolean).join(", ");
+    const fields = body
+      ? `{${Object.keys(specification.components.schemas[body].properties).join(", ")}}`
+      : requestBody && "the bytes";
+    return [...parameters.filter((each) => each.in === "query").map((each) => each.name), fields]
+      .filter(Boolean)
+      .join(", ");
   }
   const rows = Object.entries(specification.paths).flatMap(([path, methods]) =>
-    Object.entries(methods).map(([method, operation]) => [element("b", {}, method.toUpperCase()), path, soft(inputs(operation)), operation.description.replaceAll("`", "")]),
+    Object.entries(methods).map(([method, operation]) => [
+      element("b", {}, method.toUpperCase()),
+      path,
+      soft(inputs(operation)),
+      operation.description.replaceAll("`", ""),
+    ]),
   );
   page.append(
     element(".row.spread", {}, element("h1", {}, "Admin API"), element("a", { href: "/openapi.json" }, "openapi.json")),

@@ -1,0 +1,101 @@
+"""The manager as a script and as a browser see it."""
+
+import os
+import shutil
+import ssl
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.cluster import eventually, needs
+
+
+def token(cluster, role="admin"):
+    return Path(cluster.json("dashboard")[f"{role}_token_file"]).read_text().strip()
+
+
+def bearer(text):
+    return {"Authorization": f"Bearer {text}"}
+
+
+def client(cluster, role="admin"):
+    authority = cluster.folder.client_authority()
+    return httpx.Client(
+        base_url=cluster.folder.config().dashboard_url,
+        headers=bearer(token(cluster, role)) if role else {},
+        verify=ssl.create_default_context(cafile=authority),
+        trust_env=False,
+        timeout=120,
+    )
+
+
+def total(text, name, **labels):
+    """The sum of a scrape's samples that have this name and these labels. None if there are none."""
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    found = [one.value for one in samples if one.name == f"crushstore_{name}" and labels.items() <= one.labels.items()]
+    return sum(found) if found else None
+
+
+class Browser:
+    def __init__(self, driver, downloads):
+        self.driver = driver
+        self.downloads = downloads
+
+    def sign_in(self, cluster):
+        self.url = cluster.folder.config().dashboard_url
+        self.driver.get(cluster.run("dashboard").stdout.strip())
+        self.sees("Placement groups")
+
+    def visit(self, fragment):
+        self.driver.get(f"{self.url}/#{fragment}")
+
+    def text(self, selector="body"):
+        return self.driver.execute_script("return document.querySelector(arguments[0])?.innerText ?? ''", selector)
+
+    def sees(self, words, selector="body"):
+        try:
+            eventually(lambda: words in self.text(selector), interval=0.2)
+        except AssertionError:
+            raise AssertionError(f"{words!r} never appeared in:\n{self.text()}\n{self.errors()}") from None
+
+    def find(self, selector):
+        return eventually(lambda: self.driver.find_elements("css selector", selector))[0]
+
+    def click(self, words):
+        path = f"//*[self::a or self::button][normalize-space()='{words}']"
+        eventually(lambda: self.driver.find_elements("xpath", path))[0].click()
+
+    def confirm(self, answer=True):
+        from selenium.webdriver.support.expected_conditions import alert_is_present
+
+        dialog = eventually(lambda: alert_is_present()(self.driver))
+        dialog.accept() if answer else dialog.dismiss()
+
+    def errors(self):
+        """What the console has shown since the last call."""
+        return [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
+
+
+@contextmanager
+def chromium(folder):
+    needs("chromium", "chromedriver")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = ["headless", "no-first-run", "no-proxy-server", "window-size=1280,1000", f"user-data-dir={folder}/profile"]
+    unwanted = ("gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage")
+    flags += [f"disable-{name}" for name in unwanted]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *["no-sandbox"] * (os.geteuid() == 0)]
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    downloads = folder / "downloads"
+    downloads.mkdir()
+    preferences = {"download.default_directory": str(downloads)}
+    options.add_experimental_option("prefs", preferences)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    # With the driver's path given, Selenium downloads nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield Browser(driver, downloads)
