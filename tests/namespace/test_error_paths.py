@@ -1,6 +1,7 @@
 """Work that is cut short, refused or larger than one call still ends whole."""
 
 import asyncio
+import contextlib
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from crushstore.errors import DAMAGED, FULL, MethodError, UnavailableError
 from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
+from crushstore.namespace.holds import ignore
 from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
 from crushstore.namespace.records import Details
 from crushstore.namespace.tuning import Tuning
@@ -114,3 +116,45 @@ def test_a_file_whose_page_was_discarded_as_lost_can_be_deleted():
         await bucket.remove()
 
     play(scenario)
+
+
+@pytest.mark.parametrize("versioning", ["off", "enabled"])
+def test_work_that_is_cancelled_at_any_moment_is_whole_and_leaks_nothing(versioning):
+    async def scenario(rig, bucket):
+        random, send = rig.random, bucket.client.call
+
+        def call(*arguments, **options):
+            """As on a real client, a call that was sent goes on although its caller has gone."""
+            ignore(sent := send(*arguments, **options))
+            return asyncio.shield(sent)
+
+        async def edit(key):
+            with contextlib.closing(await bucket.open_file(key)) as file:
+                await file.write([(random.randrange(200), bytes(100))])
+                await file.flush()
+
+        def work():
+            one, other = (f"{random.choice('xy')}/{random.choice('ab')}" for _ in range(2))
+            return random.choice(
+                [
+                    lambda: bucket.put(one, bytes(random.choice((10, 300)))),
+                    lambda: bucket.rename(one, other),
+                    lambda: bucket.link(one, other),
+                    lambda: bucket.delete(one),
+                    lambda: edit(one),
+                    lambda: bucket.rename(*random.sample(["p/", "q/"], 2)),
+                    lambda: bucket.configure(lambda settings: settings),
+                ]
+            )()
+
+        kept = {f"{n}": bytes([n]) * 30 * n for n in range(6)}
+        await fill(bucket, {f"p/{key}": data for key, data in kept.items()})
+        bucket.client.call = call
+        for _ in range(200):
+            with contextlib.suppress(MethodError, TimeoutError):
+                await asyncio.wait_for(work(), random.uniform(0, random.choice((0.01, 0.03, 0.2))))
+        await rig.audit()
+        found = {key: data for key, data in (await contents(bucket)).items() if key[0] in "pq"}
+        assert found in [{f"{folder}/{key}": data for key, data in kept.items()} for folder in "pq"]
+
+    play(scenario, settings=BucketSettings(versioning))
