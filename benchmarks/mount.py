@@ -35,8 +35,8 @@ def _read(paths: list[str]) -> None:
         os.close(file)
 
 
-def _files_a_second(work: Callable[[list[str]], None], folder: Path, count: int, processes: int) -> float:
-    paths = [f"{folder}/{number}" for number in range(count)]
+def _files_a_second(work: Callable[[list[str]], None], folders: list[Path], count: int, processes: int) -> float:
+    paths = [f"{folders[number % len(folders)]}/{number}" for number in range(count)]
     with multiprocessing.get_context("fork").Pool(processes) as pool:
         return count / seconds_of(lambda: pool.map(work, [paths[first::processes] for first in range(processes)]))
 
@@ -61,13 +61,13 @@ class Mounted:
         (folder := self.root / str(next(_numbers))).mkdir()
         return folder
 
-    def create(self, processes: int) -> float:
-        return _files_a_second(_create, self.new_folder(), SMALL_FILES, processes)
+    def create(self, processes: int, folders: int) -> float:
+        return _files_a_second(_create, [self.new_folder() for _ in range(folders)], SMALL_FILES, processes)
 
     def read(self, processes: int) -> float:
         folder = _filled(self, SMALL_FILES)
         self.remount()
-        return _files_a_second(_read, folder, SMALL_FILES, processes)
+        return _files_a_second(_read, [folder], SMALL_FILES, processes)
 
     def write_large(self) -> float:
         def write() -> None:
@@ -104,7 +104,8 @@ class Mounted:
 
 @cache
 def _filled(mounted: Mounted, count: int) -> Path:
-    _files_a_second(_create, folder := mounted.new_folder(), count, 8)
+    folder = mounted.new_folder()
+    _files_a_second(_create, [folder], count, 8)
     return folder
 
 
@@ -118,9 +119,15 @@ def compare(run: Run) -> Iterator[Row | None]:
         def each(case: Callable[..., float], *arguments: int) -> dict[str, Callable[[], float]]:
             return {name: partial(case, mounted, *arguments) for name, mounted in mounts.items()}
 
-        for count, who in ((1, "1 process"), (8, "8 processes")):
+        # The kernel lets only one process at a time create a file in a folder.
+        for count, folders, who in (
+            (1, 1, "1 process"),
+            (8, 1, "8 processes in one folder"),
+            (8, 8, "8 in a folder each"),
+        ):
             title = f"Create 10 KiB files with fsync, {who}"
-            yield run.take_turns(title, "files/s", each(Mounted.create, count), target=3)
+            yield run.take_turns(title, "files/s", each(Mounted.create, count, folders), target=3)
+        for count, who in ((1, "1 process"), (8, "8 processes")):
             title = f"Read 10 KiB files from a fresh mount, {who}"
             yield run.take_turns(title, "files/s", each(Mounted.read, count), target=2)
         yield run.take_turns("Sequential write with fsync", "MiB/s", each(Mounted.write_large), target=2)

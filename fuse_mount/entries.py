@@ -63,7 +63,7 @@ class Entries:
             self._nodes.displace(folder, leaf.removesuffix("/"))
             self._nodes.displace(folder, leaf)
             node = self._nodes.found(folder, leaf, head)
-        node.subfolders = 0
+        node.subfolders = 0 if node.is_folder else None
         self._changed(folder, leaf, 1)
         return entry_of(node)
 

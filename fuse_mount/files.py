@@ -14,12 +14,12 @@ from fuse_mount.attributes import without_privileges
 from fuse_mount.entries import new_posix
 from fuse_mount.errors import Refused, errno_of
 from fuse_mount.locks import Locks
-from fuse_mount.lookup import Lookup
+from fuse_mount.lookup import Lookup, Seen
 from fuse_mount.names import part_of
 from fuse_mount.nodes import Handle, Node
 from fuse_mount.protocol import IO_IN
 from fuse_mount.session import Answer, Later, Request
-from fuse_mount.tree import Tree, entry_of
+from fuse_mount.tree import Tree, entry_of, is_small
 
 _INTENT = os.O_ACCMODE | os.O_TRUNC | os.O_EXCL | os.O_APPEND
 
@@ -83,28 +83,41 @@ class Files:
     def open(self, request: Request) -> bytes | Later:
         flags, fuse_flags = protocol.OPEN_IN.unpack(request.body)
         tree, node = self._tree, self._nodes.by_number[request.node]
-        found = self._lookup.take_found(request.thread, node)
-        if found and not node.file and not tree.gate.closed and not node.busy:
-            tree.attach(node, tree.bucket.open_found(node.key, found))
-            if not flags & os.O_TRUNC:
-                # With no other handle, no read of the kernel's can be waiting. This saves it the one it would make.
-                whole = flags & os.O_ACCMODE != os.O_WRONLY and len(found.body) == found.head.size
-                if whole:
-                    tree.session.store_pages(node.number, 0, found.body)
-                return self._new_handle(node, flags, whole)
-            opened = self._new_handle(node, flags, False)
-            return self._open(node, flags, fuse_flags, opened)
-        return self._open(node, flags, fuse_flags, None)
+        seen = self._lookup.take_seen(request.thread, node)
+        if seen is None or node.file or node.busy or tree.gate.closed or flags & os.O_TRUNC:
+            return self._open(request.thread, node, flags, fuse_flags, seen)
+        self._open_seen(node, seen)
+        # With no other handle, no read of the kernel's can be waiting. This saves it the one that it would make.
+        whole = is_small(node) and len(seen.found.body) == seen.found.head.size
+        if whole := whole and flags & os.O_ACCMODE != os.O_WRONLY:
+            tree.session.store_pages(node.number, 0, seen.found.body)
+        return self._new_handle(node, flags, whole)
 
-    async def _open(self, node: Node, flags: int, fuse_flags: int, opened: bytes | None) -> bytes:
+    def _open_seen(self, node: Node, seen: Seen) -> None:
+        """The file opens even if it has lost its name since the lookup, as it would on a local disk."""
+        file = self._tree.bucket.open_found(node.key if node.places else seen.key, seen.found)
+        if not node.links:
+            file.orphan()
+        self._tree.attach(node, file)
+
+    async def _open(self, thread: int, node: Node, flags: int, fuse_flags: int, seen: Seen | None) -> bytes:
         tree = self._tree
         async with tree.gate, node.turn:
-            if opened is None:
-                before, was_open = node.head, node.file is not None
-                file = (await tree.open(node)).file
-                if not was_open and (before is None or before.etag != file.head.etag or before.size != file.size):
-                    tree.renew_size(node)
-                opened = self._new_handle(node, flags, was_open or node.cached_etag == file.head.etag)
+            before, was_open = node.head, node.file is not None
+            if seen and not was_open and (seen.found.head is before or not node.links):
+                self._open_seen(node, seen)
+            elif not (seen and was_open):
+                try:
+                    await tree.open(node)
+                except (CrushstoreError, Refused) as error:
+                    if (number := errno_of(error)) not in (errno.ESTALE, errno.ENOENT):
+                        raise Refused(number) from None
+                    self._lookup.expect_retry(thread)
+                    raise Refused(errno.ESTALE) from None
+            etag = _file_of(node).file.head.etag
+            if not was_open and (before is None or before.etag != etag):
+                tree.renew_size(node)
+            opened = self._new_handle(node, flags, was_open or node.cached_etag == etag)
             if flags & os.O_TRUNC:
                 # The handle exists by now, so it reports a failure at its first write.
                 with suppress(Refused):

@@ -16,6 +16,7 @@ from fuse_mount.tree import Tree
 
 _FIRST_WAIT_SECONDS = 0.002
 _LONGEST_WAIT_SECONDS = 0.1
+_CLOSING_SECONDS = 0.02
 
 
 class _Waiter:
@@ -52,9 +53,15 @@ class Locks:
         handle, lock, kind = self._parse(request)
         if kind == fcntl.F_UNLCK:
             await self._unlock(handle.node, lock)
-        elif not await self._try(handle, lock):
-            raise Refused(errno.EAGAIN)
-        return b""
+            return b""
+        if await self._try(handle, lock):
+            return b""
+        if lock.kind == "flock":
+            # The kernel lets `close` return before it tells the holder's mount, so the lock may be on its way out.
+            await asyncio.sleep(_CLOSING_SECONDS)
+            if await self._try(handle, lock):
+                return b""
+        raise Refused(errno.EAGAIN)
 
     def setlkw(self, request: Request) -> Later:
         handle, lock, kind = self._parse(request)

@@ -2,6 +2,8 @@
 
 import asyncio
 import errno
+import stat
+from dataclasses import dataclass
 
 from crushstore.namespace.calls import Found
 from crushstore.namespace.holds import ignore
@@ -24,17 +26,31 @@ def leaf_of(folder: Node, name: bytes) -> str:
     return part + "/" if part not in folder.children and part + "/" in folder.children else part
 
 
+@dataclass(slots=True)
+class Seen:
+    """A file as a lookup found it, for the open that may follow in the same system call."""
+
+    node: Node
+    key: str
+    found: Found
+    head: Head | None  # The node's own then. Any other means that something has happened since.
+
+
 class Lookup:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._nodes = tree.nodes
-        # The small file that each thread looked up last, for the open that may follow in the same system call.
-        self._last: dict[int, tuple[Node, Found]] = {}
+        self._seen: dict[int, Seen] = {}  # By thread.
+        self._retrying: set[int] = set()
 
-    def take_found(self, thread: int, node: Node) -> Found | None:
-        last = self._last.pop(thread, None)
-        fresh = self._tree.monotonic() - node.checked < FRESH_SECONDS
-        return last[1] if last and last[0] is node and last[1].head is node.head and fresh else None
+    def take_seen(self, thread: int, node: Node) -> Seen | None:
+        seen = self._seen.pop(thread, None)
+        fresh = not node.links or self._tree.monotonic() - node.checked < FRESH_SECONDS
+        return seen if seen and seen.node is node and seen.head is node.head and fresh else None
+
+    def expect_retry(self, thread: int) -> None:
+        """After ESTALE the kernel looks the path up again and opens it, once. That open must not fail the same way."""
+        self._retrying.add(thread)
 
     def forget(self, request: Request) -> None:
         self._nodes.forget(request.node, protocol.NUMBER_IN.unpack(request.body)[0])
@@ -53,18 +69,21 @@ class Lookup:
 
     async def _look_up(self, folder: Node, name: bytes, part: str, thread: int) -> bytes:
         tree, nodes = self._tree, self._nodes
+        retrying = thread in self._retrying
+        self._retrying.discard(thread)
         async with tree.gate:
             while True:
-                asked = tree.monotonic()
-                leaf, head, found = await self._find(folder, name, part)
-                if (node := folder.children.get(part)) and node.unborn:
-                    node.lookups += 1
-                    return entry_of(node)
-                known = folder.children.get(leaf)
-                if (known and known.file and head and known.file_id == head.file_id) or not nodes.changed_since(
-                    head, asked
-                ):
+                asked, known = tree.monotonic(), folder.children.get(part)
+                leaf, head, found = await self._find(folder, name, part, retrying or known is None or is_small(known))
+                known = folder.children.get(part)
+                if known and known.unborn:
+                    known.lookups += 1
+                    return entry_of(known)
+                # An open file takes nothing from the answer, so it does not matter how old that is.
+                is_open = known and known.file and head and known.file_id == head.file_id
+                if is_open or not nodes.changed_since(head, asked):
                     break
+            key = folder.key + leaf
             if leaf == part + "/":
                 nodes.displace(folder, part)
             node = nodes.found(folder, leaf, head)
@@ -74,20 +93,24 @@ class Lookup:
                 except Exception:
                     nodes.forget(node.number, 1)
                     raise
-        if found and is_small(node):
-            if len(self._last) >= _REMEMBERED_THREADS:
-                self._last.clear()
-            self._last[thread] = node, found
+            node.checked = tree.monotonic()
+        if retrying and not stat.S_ISREG(node.posix.mode):
+            self._retrying.add(thread)
+        elif found and (retrying or is_small(node)):
+            if len(self._seen) >= _REMEMBERED_THREADS:
+                del self._seen[next(iter(self._seen))]
+            self._seen[thread] = Seen(node, key, found, node.head)
         return entry_of(node)
 
-    async def _find(self, folder: Node, name: bytes, part: str) -> tuple[str, Head | None, Found | None]:
+    async def _find(
+        self, folder: Node, name: bytes, part: str, with_bytes: bool
+    ) -> tuple[str, Head | None, Found | None]:
         """Return the leaf, its head unless it is an implied folder, and the file if its bytes came along."""
         bucket, key = self._tree.bucket, folder.key + part
         if name not in folder.aliases:
-            known = folder.children.get(part)
-            with_bytes = known is None or is_small(known)
             # Only all the shards together can rule out an implied folder. Where names are missing, ask them at once.
-            if implied := asyncio.create_task(bucket.has_keys_under(key + "/")) if folder.missed else None:
+            implied = asyncio.create_task(bucket.has_keys_under(key + "/")) if folder.missed else None
+            if implied:
                 ignore(implied)
             folder.missed = False
             file, head = await bucket.look_up(key, with_bytes=with_bytes)

@@ -44,6 +44,7 @@ class Node:
     outside_changes = 0  # Those of `file` that the kernel has been told of.
     cached_etag = ""  # Of the bytes that the kernel may have kept since the file was closed.
     subfolders: int | None = None
+    saved_mtime_ns: int | None = None  # The last that this mount sent. Any other shows that a folder changed elsewhere.
     missed = False  # The last lookup in this folder found nothing.
     _turn: asyncio.Lock | None = None
 
@@ -156,8 +157,10 @@ class Nodes:
 
     def take_others_head(self, node: Node, head: Head | None) -> None:
         """Take a head that did not come from a change of this mount's. An open file gets its own."""
-        if node.is_folder and head != node.head and not node.busy:
-            node.subfolders = None
+        if node.subfolders is not None and head:
+            ours = node.saved_mtime_ns, self.posix_of(node.head, True).mtime_ns
+            if self.posix_of(head, True).mtime_ns not in ours:
+                node.subfolders = None
         if not node.file:
             node.links = 1
             self.take_head(node, head)

@@ -179,6 +179,7 @@ class Tree:
         for name, value in saving.items():
             if getattr(change, name) is None:
                 setattr(change, name, value)
+        node.saved_mtime_ns = change.mtime_ns
         head: Head | None
         if node.file:
             head = await self._flush(node, node.file, change)

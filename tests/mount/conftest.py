@@ -11,6 +11,7 @@ import pytest
 from tests.cluster import CRUSHSTORE, needs
 
 WATCHDOG_SECONDS = 280
+RUNNING = set()
 IMPATIENT = """
 from crushstore.cli.main import main
 from crushstore.client import Client
@@ -37,15 +38,12 @@ class Mount:
     def start(self):
         command = [*self.program, "mount", self.bucket, self.path, *self.options]
         self.process = subprocess.Popen(command, env=self.cluster.base_env, stdout=subprocess.PIPE)
-        # A test that waits on a hung mount cannot even be killed, until the mount's process is.
-        self.watchdog = threading.Timer(WATCHDOG_SECONDS, self.process.kill)
-        self.watchdog.daemon = True
-        self.watchdog.start()
+        RUNNING.add(self.process)
         assert b"mounted" in self.process.stdout.readline()
 
     def wait(self):
         code = self.process.wait(90)
-        self.watchdog.cancel()
+        RUNNING.discard(self.process)
         self.process.stdout.close()
         return code
 
@@ -72,6 +70,15 @@ class Mount:
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+
+@pytest.fixture(autouse=True)
+def _watchdog():
+    """A test that waits on a hung mount cannot even be killed, until the mount's process is."""
+    timer = threading.Timer(WATCHDOG_SECONDS, lambda: [process.kill() for process in list(RUNNING)])
+    timer.start()
+    yield
+    timer.cancel()
 
 
 def _mounts():

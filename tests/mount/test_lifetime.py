@@ -123,16 +123,21 @@ def test_an_unlinked_file_outlasts_the_collection_of_garbage(fragile, new_mount)
     data = random.Random(4).randbytes(5 * MIB)
 
     def chunks():
-        return len(subprocess.run(["find", fragile.directory, "-size", "+900k"], capture_output=True).stdout.split())
+        return set(
+            subprocess.run(
+                ["find", fragile.directory, "-path", "*/values/*", "-size", "+2M"], capture_output=True
+            ).stdout.splitlines()
+        )
 
-    for name in ("open", "closed"):
-        (mount / name).write_bytes(data)
+    (mount / "open").write_bytes(data)
+    before = chunks()
+    (mount / "closed").write_bytes(data)
+    witnesses = chunks() - before
     with opened(mount / "open") as file:
         os.unlink(mount / "open")
         os.pwrite(file, data, 8 * MIB)
-        before = chunks()
         os.unlink(mount / "closed")
-        eventually(lambda: chunks() <= before - 6, interval=0.25)
+        eventually(lambda: len(witnesses - chunks()) >= 3, interval=0.25)
         os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
         assert os.pread(file, 20 * MIB, 0) == data + bytes(3 * MIB) + data
     fragile.run("config", "set", "garbage_delay_seconds", 60)

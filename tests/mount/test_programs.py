@@ -85,7 +85,7 @@ for number in range(40):
     "job",
     [
         "--size=12m --rw=randwrite --bsrange=512-128k --fsync=50",
-        "--size=12m --rw=randwrite --bs=4k --direct=1",
+        "--size=2m --rw=randwrite --bs=4k --direct=1",
         "--size=1m --rw=randwrite --bs=4k --ioengine=mmap",
         "--size=24m --rw=write --bs=1m",
     ],

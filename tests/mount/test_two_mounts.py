@@ -54,6 +54,21 @@ def test_appends_in_turn_need_no_lock(here, there, size):
     assert (here / "log").read_bytes() == b"".join(bytes([number]) * size for number in range(6))
 
 
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_readers_of_a_file_that_is_replaced_again_and_again_always_get_a_whole_one(here, there, size):
+    code = """
+import sys
+while (data := open(sys.argv[1], "rb").read()) != b"end":
+    assert data == data[:1] * int(sys.argv[2])
+"""
+    (here / "file").write_bytes(bytes(size))
+    readers = [python(code, folder / "file", size) for folder in (here, here, there)]
+    for data in [*(bytes([number]) * size for number in range(60)), b"end"]:
+        (here / "new").write_bytes(data)
+        os.rename(here / "new", here / "file")
+    assert [reader.wait(60) for reader in readers] == [0] * 3
+
+
 def test_writes_to_different_parts_of_a_file_both_count(here, there):
     (here / "file").write_bytes(b"." * 8)
     with opened(here / "file") as first, opened(there / "file") as second:
@@ -119,6 +134,16 @@ def test_a_reader_that_stays_open_sees_a_file_grow(here, there):
         with open(here / "log", "ab") as log:
             log.write(b"two")
         assert eventually(lambda: os.read(reader, 100)) == b"two"
+
+
+def test_a_folders_link_count_is_right_or_uncounted(here, there):
+    (here / "one").mkdir()
+    eventually(lambda: there.stat().st_mtime_ns == here.stat().st_mtime_ns)
+    assert here.stat().st_nlink == 3
+    (there / "two").mkdir()
+    eventually(lambda: here.stat().st_nlink == 1)
+    os.listdir(here)
+    eventually(lambda: here.stat().st_nlink == 4)
 
 
 @LOCKS
