@@ -55,7 +55,7 @@ def served(run: Run, store: Store) -> Iterator[str]:
 def fio(uri: str, pattern: str, block: str, depth: int, *options: str) -> float:
     job = ("--name=job", "--ioengine=nbd", f"--uri={uri}", f"--rw={pattern}", f"--bs={block}", f"--iodepth={depth}")
     output = output_of("fio", *job, "--randrepeat=0", "--output-format=json", *options)
-    report = json.loads(output[output.index("{") :])["jobs"][0]["write" if "write" in pattern else "read"]
+    report = json.loads(output[output.index("{") :])["jobs"][0][pattern.removeprefix("rand")]
     return float(report["iops"])
 
 

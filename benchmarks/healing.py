@@ -83,8 +83,8 @@ def _heal(started: AbstractContextManager[Store], objects: int, size: int) -> tu
     """Return the objects rebuilt a second when one of four OSDs is lost, and the share of throughput clients keep."""
     with started as store:
         # A run of GETs first stores the objects that it reads.
-        fill = ("get", "--size", size, "--objects", objects, "--seconds", 1, "--concurrency", 1)
-        store.output_of(sys.executable, PEERS / "s3load", *fill)
+        options = ("get", "--size", size, "--objects", objects, "--seconds", 1, "--concurrency", 1)
+        store.output_of(sys.executable, PEERS / "s3load", *options)
         with CheckedLoad(store.env, "clients", large_share=0) as load:
             load.advance(100)
             first = sum(load.done)
@@ -134,9 +134,9 @@ def _random_faults(run: Run) -> Row:
     return Row(f"Requests checked over {FAULTS} random faults, none failed or wrong", "count", {OURS: [sum(load.done)]})
 
 
-async def _fill(directory: Path, objects: int) -> None:
+async def fill(directory: Path, name: str, objects: int) -> None:
     namespace = Namespace(await folder.connect(directory))
-    bucket, numbers, data = await namespace.create_bucket("million"), iter(range(objects)), os.urandom(KIB)
+    bucket, numbers, data = await namespace.bucket(name), iter(range(objects)), os.urandom(KIB)
 
     async def put_some() -> None:
         for number in numbers:
@@ -152,7 +152,8 @@ def _peak_megabytes(pid: int) -> float:
 
 def _million(run: Run) -> Iterator[Row]:
     with run.crushstore() as store:
-        uvloop.run(_fill(store.directory, 1_000_000))
+        store.output_of(*CRUSHSTORE, "mkdir", "million")
+        uvloop.run(fill(store.directory, "million", 1_000_000))
         peaks = [_peak_megabytes(osd["pid"]) for osd in _osds(store)]
 
         def start() -> None:
