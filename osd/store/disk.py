@@ -5,6 +5,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -50,6 +51,12 @@ class Disk(Protocol):
     def files_from(self, first: int) -> list[int]: ...
 
     def space(self) -> Space: ...
+
+
+def _numbered(folder: Path, first: int) -> list[int]:
+    """What another program left in the folder is not ours to touch."""
+    numbers = [int(name, 16) for name in os.listdir(folder) if re.fullmatch("0|[1-9a-f][0-9a-f]*", name)]
+    return [number for number in numbers if number >= first]
 
 
 def _bypass_cache(descriptor: int) -> bool:
@@ -154,8 +161,8 @@ class FolderDisk:
     def files_from(self, first: int) -> list[int]:
         # Numbers are handed out in order, so only the last folders can hold files that no commit names.
         sync_folder(self._files)
-        folders = [folder for folder in self._files.iterdir() if int(folder.name, 16) >= first >> _FOLDER_BITS]
-        return [number for folder in folders for file in folder.iterdir() if (number := int(file.name, 16)) >= first]
+        folders = _numbered(self._files, first >> _FOLDER_BITS)
+        return [number for folder in folders for number in _numbered(self._files / f"{folder:x}", first)]
 
     def space(self) -> Space:
         found = os.statvfs(self._path)

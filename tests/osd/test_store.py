@@ -189,6 +189,13 @@ def test_a_newer_format_and_another_disks_database_are_refused(tmp_path):
         Records(FolderDisk(tmp_path), disk_id, 1, 1)
 
 
+def test_a_stray_file_among_the_values_is_left_alone(store):
+    store.close()
+    (stray := store.path / "values" / ".DS_Store").touch()
+    store.open()
+    assert stray.exists()
+
+
 def test_a_folder_with_something_in_it_is_not_formatted(tmp_path):
     (tmp_path / "thesis.txt").touch()
     with pytest.raises(CrushstoreError, match="not empty"):
