@@ -1,12 +1,16 @@
 """Batches of messages as frames: four bytes of length, then a msgpack array."""
 
 import msgspec
+from msgspec.structs import replace
 
 from crushstore.errors import CrushstoreError
-from crushstore.wire.messages import Message
+from crushstore.wire.messages import Append, Message, Reply, Request
 
 MAX_FRAME_BYTES = 256 << 20
 _LENGTH_BYTES = 4
+_COPY_BYTES = 128 << 10
+_NIL = msgspec.Raw(b"\xc0")
+_BIN_32 = b"\xc6"
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Message]).decode
@@ -16,9 +20,26 @@ class FrameError(CrushstoreError):
     pass
 
 
-def encode_frame(messages: list[Message]) -> tuple[bytes, bytes]:
+def encode_frame(messages: list[Message]) -> tuple[bytes | memoryview, ...]:
+    """Senders flush after a large message, and its data is its last field. That is sent from where it lies."""
+    last = messages[-1]
+    if type(last) is Request and len(last.arguments) > _COPY_BYTES:
+        return _with_tail(messages, replace(last, arguments=_NIL), b"", memoryview(last.arguments))
+    if type(last) is Reply and len(last.result) > _COPY_BYTES:
+        return _with_tail(messages, replace(last, result=_NIL), b"", memoryview(last.result))
+    if type(last) is Append and last.values and (value := last.values[-1]) and len(value) > _COPY_BYTES:
+        header = _BIN_32 + len(value).to_bytes(4)
+        return _with_tail(messages, replace(last, values=[*last.values[:-1], None]), header, value)
     body = _encode(messages)
     return len(body).to_bytes(_LENGTH_BYTES), body
+
+
+def _with_tail(
+    messages: list[Message], stand_in: Message, header: bytes, tail: memoryview
+) -> tuple[bytes | memoryview, ...]:
+    """`stand_in` is the last message with a one-byte nil where the tail belongs."""
+    body = _encode([*messages[:-1], stand_in])[:-1] + header
+    return (len(body) + len(tail)).to_bytes(_LENGTH_BYTES), body, tail
 
 
 class FrameReader:

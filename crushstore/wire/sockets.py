@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from crushstore.wire.messages import Message
 from crushstore.wire.network import Connection, Listener, Receiver
 
 _MAX_SOCKET_PATH_BYTES = 100
+_SEND_BUFFER_BYTES = 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ class SocketConnection(asyncio.Protocol):
         self._reader = FrameReader()
         self._transport: asyncio.Transport | None = None
         self._queued: list[Message] = []
-        self._early: list[bytes] = []
+        self._early: list[bytes | memoryview] = []
         self._closed = False
         self.opening: asyncio.Task[None] | None = None
 
@@ -55,6 +57,9 @@ class SocketConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
+        if (raw := transport.get_extra_info("socket")).family == socket.AF_UNIX:
+            # Unlike TCP's, this buffer does not grow, and the default takes twenty turns to pass one chunk.
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         if self._closed:
             transport.abort()
         elif self._early:

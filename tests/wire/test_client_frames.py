@@ -14,7 +14,12 @@ def test_calls_made_at_once_leave_in_frames_of_bounded_size():
     def connect(address, receiver):
         connection = SocketConnection(receiver)
         connection.connection_made(
-            SimpleNamespace(is_closing=bool, abort=bool, writelines=lambda parts: frames.append(len(parts[1])))
+            SimpleNamespace(
+                is_closing=bool,
+                abort=bool,
+                get_extra_info=lambda name: SimpleNamespace(family=None),
+                writelines=lambda parts: frames.append(len(parts[1])),
+            )
         )
         return connection
 

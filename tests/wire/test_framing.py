@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from crushstore.wire.framing import MAX_FRAME_BYTES, FrameError, FrameReader, encode_frame
-from crushstore.wire.messages import Append, Failure, Ping, Question, Request, Synced
+from crushstore.wire.messages import Append, Failure, Ping, Question, Reply, Request, Synced
 from crushstore.wire.replication import Align, History, LogEntry, Outcome, Record
 
 ENTRY = LogEntry(3, 4, [b"address"], Outcome(1, 2, 2, False, b"\xc0"))
@@ -25,6 +25,23 @@ def test_messages_survive_any_cutting_of_the_stream(most):
     while offset < len(STREAM):
         got += reader.feed(STREAM[offset : (offset := offset + rng.randint(1, most))])
     assert got == [message for count in range(1, 6) for message in MESSAGES[:count]]
+
+
+LARGE = random.Random(0).randbytes(200_000)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        Request(1, 2, 2, 1, 7, "name", "Method", msgspec.Raw(msgspec.msgpack.encode([LARGE, 5]))),
+        Reply(1, msgspec.Raw(msgspec.msgpack.encode(LARGE))),
+        Append(1, 2, 3, ENTRY, [None, memoryview(b"small"), memoryview(LARGE)]),
+    ],
+)
+def test_large_data_is_not_copied_and_the_bytes_are_the_same(last):
+    _, *body = encode_frame([*MESSAGES, last])
+    assert len(body[0]) < 2000
+    assert b"".join(body) == msgspec.msgpack.encode([*MESSAGES, last])
 
 
 def test_damaged_streams_give_messages_or_a_frame_error():
