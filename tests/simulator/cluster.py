@@ -1,6 +1,7 @@
 """The machines of a simulated cluster. Each runs one process of real product code."""
 
 import asyncio
+import contextlib
 from random import Random
 
 from crushstore.admin import calls
@@ -222,6 +223,10 @@ class Cluster:
             await self.add_osd(client)
             while not await self.remove_osd(client, machine):
                 await asyncio.sleep(0.5)
+                # The monitors refuse while too few others are left to take over.
+                for other in [osd for osd in client.map.osds.values() if osd.drained and osd.id != machine.id]:
+                    with contextlib.suppress(MethodError):
+                        await insist(client, calls.DrainOsd(other.id, drained=False))
 
         if not machine.retired:
             machine.retired = True

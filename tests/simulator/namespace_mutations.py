@@ -1,7 +1,7 @@
 """Ways to break the namespace's main guards."""
 
 from crushstore.errors import MethodError
-from crushstore.namespace import listing
+from crushstore.namespace import listing, moves
 from crushstore.namespace.calls import DropLink
 from crushstore.namespace.holds import Holds
 from crushstore.namespace.move_calls import DecideMove, IsShardEmpty, ResolveMove, Verdict
@@ -19,8 +19,14 @@ _QUIET = {"osds": 3, "monitors": 1, "pg_bits": 1, "clients": 3, "last_blackout":
 _SETTINGS = {"copies": 2, "min_copies": 2, "garbage_delay_seconds": 1, "shard_split_bytes": 1 << 30}
 
 
-def _plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, versioning="off", **changes):
-    options = {"actions": actions, "dawdling": dawdling, "versioning": versioning, "shards": 3}
+def _plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, cancelling=0.0, versioning="off", **changes):
+    options = {
+        "actions": actions,
+        "dawdling": dawdling,
+        "cancelling": cancelling,
+        "versioning": versioning,
+        "shards": 3,
+    }
     quick = {"storm_seconds": 2, "think_seconds": 0.05, "latency_seconds": 0.004, "sync_seconds": 0.004}
     return _QUIET | quick | {"faults": faults, "settings": _SETTINGS | (settings or {}), "options": options} | changes
 
@@ -85,12 +91,23 @@ def a_late_commit_overrules_an_abort(patch):
         return call.verdict.commit
 
 
+@on_files(f"{_WRONG} leak", **_plan("rename", cancelling=1, clients=1, think_seconds=0.1))
+def a_cancelled_move_undoes_its_recorded_commit(patch):
+    @patch.around(moves.Move, "_decide")
+    async def _(decide, move, verdict):
+        if verdict.commit:
+            return await decide(move, verdict)
+        commits = await move._client.call(move.id.home, DecideMove(move.id.number, verdict))
+        await moves.finish(move._client, move.id, verdict, 100)
+        return commits
+
+
 @on_files("listing", **_plan("move_pack", "list_pack", faults=("congestion",), think_seconds=0.01))
 def a_listing_ignores_folder_moves(patch):
     @patch.around(listing, "_merge")
     async def _(merge, *arguments):
-        rows, moves = await merge(*arguments)
-        return rows, {shard: {0} for shard in moves}
+        rows, seen = await merge(*arguments)
+        return rows, {shard: {0} for shard in seen}
 
 
 @on_files("linearizability", **_plan("spare_bucket"))

@@ -22,6 +22,7 @@ from tests.simulator.workloads.workload import Workload
 BUCKET = "simulated"
 # None of these keeps a live client from renewing its holds in time.
 GENTLE_FAULTS = ("crash", "client_crash", "split", "reweight", "add_osd", "reset", "clock_step", "monitor_restart")
+_MOST_CANCELLATIONS = 5  # Each call with no known outcome doubles the orders that the checker may have to try.
 _EXPIRIES = (Code.UPLOAD_EXPIRED, Code.MISSING_CHUNK)
 
 
@@ -46,6 +47,7 @@ class BucketWorkload(Workload):
         self.gentle = set(cluster.plan.faults) <= set(GENTLE_FAULTS) and cluster.plan.settings.garbage_delay_seconds > 1
         self.patches.enter_context(mock.patch.object(shard_chore, "TUNING", self.tuning))
         self._processes = {}  # By client id.
+        self._cancellations = 0
         self._collected = set()
         self._written_late = {}
         self._watch(DeleteChunk, lambda chunk: self._collected.add(chunk.name))
@@ -98,8 +100,11 @@ class BucketWorkload(Workload):
         async def lane():
             while not self.stopping:
                 try:
-                    await self.act(namespace, await namespace.bucket(BUCKET))
+                    async with asyncio.timeout(self._patience_seconds()):
+                        await self.act(namespace, await namespace.bucket(BUCKET))
                     self.answers += 1
+                except TimeoutError:
+                    self._cancellations += 1
                 except UnavailableError:
                     pass
                 except MethodError as error:
@@ -110,6 +115,13 @@ class BucketWorkload(Workload):
         self._processes[client.id] = asyncio.get_running_loop()
         async with Namespace(client, self.tuning) as namespace:
             await asyncio.gather(*[lane() for _ in range(self.random.choice((1, 2)))])
+
+    def _patience_seconds(self):
+        """Some callers hang up, at any step of their work."""
+        plan = self.cluster.plan
+        if self._cancellations < _MOST_CANCELLATIONS and self.random.random() < plan.options.get("cancelling", 0.1):
+            return self.random.random() * 20 * (plan.latency_seconds + plan.sync_seconds)
+        return None
 
     def excuses(self, error):
         return error.code == FULL or (error.code in _EXPIRIES and not self.gentle)
@@ -168,7 +180,7 @@ class BucketWorkload(Workload):
         await asyncio.gather(*[bucket.delete(version.key, version.head.version) for version in versions])
 
     def check_records(self, records):
-        # The one known leak: a writer is silent until its chunks are collected, writes more, and is then killed.
+        # The one known leak: a chunk arrives after its reservation was collected, and its writer is killed.
         known = {name for name, writer in self._written_late.items() if not writer.alive}
         names = {name_and_key(address)[0] for address in records} - known
         if left := sorted(name for name in names if any(kind in name for kind in ("chunk/", "shard/", "moves/"))):
