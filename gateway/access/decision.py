@@ -94,7 +94,7 @@ def allows(
     details = head.details
     # The bucket's owner, and so the policy, has no say over another user's file. Native clients have no user of
     # their own, so what they write counts as the owner's too.
-    ours = details.owner == info.owner or (details.owner == ADMIN and ACL not in details.attributes)
+    ours = details.owner in (info.owner, ADMIN)
     if user == details.owner or (ours and (owns_bucket or verdict)):
         return True
     return _granted(rules, load_grants(details.attributes.get(ACL), details.owner), user, FILE_PERMISSIONS[action])

@@ -170,6 +170,17 @@ def test_ownership(s3, other, bucket):
         s3.put_object(Bucket=bucket, Key="key", ACL="public-read")
 
 
+def test_a_buckets_owner_can_take_back_an_acl_on_a_native_clients_file(cluster, other, raw, bucket, tmp_path):
+    name = f"{bucket}-native"
+    other.create_bucket(Bucket=name)
+    (tmp_path / "file").write_bytes(b"native")
+    cluster.run("put", tmp_path / "file", f"{name}/key")
+    for acl, status in ("public-read", 200), ("private", 403):
+        other.put_object_acl(Bucket=name, Key="key", ACL=acl)
+        assert raw.send("GET", f"/{name}/key").status == status
+        assert read(other, name, "key") == b"native"
+
+
 def test_rotated_and_removed_keys_stop_on_every_gateway(cluster, second_gateway):
     def clients(user):
         return [Raw(url, user["access_key"], user["secret_key"]) for url in (cluster.endpoint, second_gateway)]
