@@ -98,6 +98,8 @@ class S3Request(Caller):
     def facts(self) -> dict[str, str | list[str]]:
         facts = super().facts()
         facts |= {key: self.headers[name] for name, key in _HEADER_FACTS.items() if name in self.headers}
+        if facts.get("s3:if-none-match", "*") != "*":
+            del facts["s3:if-none-match"]  # Policies demand it to forbid overwrites, which an ETag would not prevent.
         facts |= {f"s3:{name.lower()}": self.query[name] for name in _QUERY_FACTS if name in self.query}
         if self.http.operation in ("PutObject", "CopyObject", "PostObject"):
             facts["s3:objectcreationoperation"] = "true"

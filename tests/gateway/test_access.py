@@ -181,6 +181,15 @@ def test_a_buckets_owner_can_take_back_an_acl_on_a_native_clients_file(cluster, 
         assert read(other, name, "key") == b"native"
 
 
+def test_a_policy_that_demands_if_none_match_forbids_every_overwrite(s3, other, bucket):
+    set_policy(s3, bucket, {"Action": "s3:PutObject", "Condition": {"Null": {"s3:if-none-match": False}}})
+    other.put_object(Bucket=bucket, Key="key", Body=b"first", IfNoneMatch="*")
+    for etag, code in ("*", "PreconditionFailed"), ("another", "AccessDenied"):
+        with refused(code):
+            other.put_object(Bucket=bucket, Key="key", Body=b"second", IfNoneMatch=etag)
+    assert read(other, bucket, "key") == b"first"
+
+
 def test_rotated_and_removed_keys_stop_on_every_gateway(cluster, second_gateway):
     def clients(user):
         return [Raw(url, user["access_key"], user["secret_key"]) for url in (cluster.endpoint, second_gateway)]
