@@ -79,9 +79,12 @@ def _replaces(request: S3Request, what: str) -> bool:
 
 async def copy_object(request: S3Request) -> Response:
     condition = write_condition(request.headers)
-    bucket, details = await writes.prepare(request)
     original = await _open_original(request)
     head, algorithm = original.reader.head, request.headers.get("x-amz-checksum-algorithm")
+    copied_tags = None if _replaces(request, "tagging") else head.details.tags
+    if copied_tags and not original.tags_readable:
+        raise AccessDeniedError("Access denied: copying the source's tags needs s3:GetObjectTagging.")
+    bucket, details = await writes.prepare(request, copied_tags)
     if not _replaces(request, "metadata"):
         changes = algorithm or original.cipher or customer_key(request) or "x-amz-storage-class" in request.headers
         if original.is_target and not changes:
@@ -89,10 +92,6 @@ async def copy_object(request: S3Request) -> Response:
         for name in STORED_HEADERS:
             details.attributes.pop(name, None)
         copy_metadata(head.details, details)
-    if not _replaces(request, "tagging"):
-        if head.details.tags and not original.tags_readable:
-            raise AccessDeniedError("Access denied: copying the source's tags needs s3:GetObjectTagging.")
-        details.tags = head.details.tags
     size, old_checksum = layout.size_of(head), layout.checksum_in(head.details.attributes)
     async with aclosing(plain_bytes(request, original.reader, original.cipher, 0, size)) as pieces:
         source = _Copied(pieces, size)

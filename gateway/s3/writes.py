@@ -18,8 +18,8 @@ from gateway.s3.preconditions import write_condition
 from gateway.s3.request import S3Request
 
 
-async def prepare(request: S3Request) -> tuple[Bucket, Details]:
-    """Check that the caller may make the object that the headers describe."""
+async def prepare(request: S3Request, copied_tags: dict[str, str] | None = None) -> tuple[Bucket, Details]:
+    """Check that the caller may make the object that the headers describe. `copied_tags` replace the header's."""
     key, headers = request.key, request.headers
     details = Details(content_type=content_type_in(headers))
     if request.plain:
@@ -32,8 +32,8 @@ async def prepare(request: S3Request) -> tuple[Bucket, Details]:
 
     take_metadata(headers, details)
     actions = ["s3:PutObject", *object_lock.take_lock(request, details)]
-    if "x-amz-tagging" in headers:
-        details.tags = tags.parse_tag_header(headers["x-amz-tagging"])
+    if copied_tags is not None or "x-amz-tagging" in headers:
+        details.tags = tags.parse_tag_header(headers["x-amz-tagging"]) if copied_tags is None else copied_tags
         tags.note_requested_tags(request, details.tags)
         actions += ["s3:PutObjectTagging"] * bool(details.tags)
     wish = await acls.wish_in_headers(request) if acls.has_acl_headers(headers) else None

@@ -190,6 +190,22 @@ def test_a_policy_that_demands_if_none_match_forbids_every_overwrite(s3, other, 
     assert read(other, bucket, "key") == b"first"
 
 
+def test_the_tags_that_a_copy_brings_along_need_permission(s3, other, bucket):
+    other.create_bucket(Bucket=f"{bucket}-source")
+    other.put_object(Bucket=f"{bucket}-source", Key="key", Tagging="public=yes")
+    copy = {"Bucket": bucket, "Key": "key", "CopySource": f"{bucket}-source/key"}
+    both = {"Action": ["s3:PutObject", "s3:PutObjectTagging"]}
+    only_private = both | {"Condition": {"StringEquals": {"s3:RequestObjectTag/public": "no"}}}
+    for statement, header in ({"Action": "s3:PutObject"}, {}), (only_private, {"Tagging": "public=no"}):
+        set_policy(s3, bucket, statement)
+        with refused("AccessDenied"):
+            other.copy_object(**copy, **header)
+        other.copy_object(**copy, **header, TaggingDirective="REPLACE")
+    set_policy(s3, bucket, both)
+    other.copy_object(**copy)
+    assert s3.get_object_tagging(Bucket=bucket, Key="key")["TagSet"] == [{"Key": "public", "Value": "yes"}]
+
+
 def test_rotated_and_removed_keys_stop_on_every_gateway(cluster, second_gateway):
     def clients(user):
         return [Raw(url, user["access_key"], user["secret_key"]) for url in (cluster.endpoint, second_gateway)]
