@@ -8,6 +8,7 @@ _MISSING_HEADERS = {
     "x-amz-server-side-encryption-context": "Encryption with keys that the server holds",
     "x-amz-website-redirect-location": "Website hosting",
     "x-amz-write-offset-bytes": "Appending to an object",
+    "content-range": "Writing a range of an object",
     "x-amz-object-lock-event-hold": "An event hold",
     "x-amz-object-lock-event-hold-duration-days": "An event hold",
     "x-amz-object-lock-event-hold-duration-years": "An event hold",

@@ -127,6 +127,12 @@ def test_what_is_missing_is_refused(s3, raw, bucket):
     assert keys(s3, bucket) == []
 
 
+def test_a_resumed_upload_does_not_replace_the_file_with_its_tail(s3, raw, bucket):
+    s3.put_object(Bucket=bucket, Key="key", Body=b"012345")
+    assert raw("PUT", f"/{bucket}/key", b"6789", {"Content-Range": "bytes 6-9/10"}).code == "NotImplemented"
+    assert read(s3, bucket, "key") == b"012345"
+
+
 def test_of_two_gateways_that_race_exactly_one_wins(cluster, raw, bucket, second_gateway):
     gateways = [raw, Raw(second_gateway, cluster.access_key, cluster.secret_key)]
 
