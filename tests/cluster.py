@@ -134,7 +134,8 @@ class Cluster:
 
     def destroy(self):
         if self.folder.supervisor_pid():
-            self.run("down", "--force", check=False)
+            # Without the prefix, whose network namespace may be gone by now.
+            subprocess.run([*CRUSHSTORE, "down", "--force"], env=self.base_env, capture_output=True, check=True)
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def log_tails(self, lines=15):
