@@ -80,10 +80,10 @@ def a_helper_aborts_a_decided_move(patch):
         return verdict and Verdict(False, verdict.shards)
 
 
-_PAUSED_MOVERS = {"faults": ("client_pause",), "traps": ("StageParcels",), "storm_seconds": 4, "fault_seconds": 0.6}
+_PAUSED_MOVERS = {"faults": ("client_pause",), "traps": ("FenceShard",), "storm_seconds": 3, "fault_seconds": 0.5}
 
 
-@on_files(_WRONG, **_plan("put", "rename", **_PAUSED_MOVERS))
+@on_files(_WRONG, **_plan("configure", **_PAUSED_MOVERS, think_seconds=0.2))
 def a_late_commit_overrules_an_abort(patch):
     @_replace_method(patch, DecideMove)
     def _(decide, home, call):
@@ -91,7 +91,7 @@ def a_late_commit_overrules_an_abort(patch):
         return call.verdict.commit
 
 
-@on_files(f"{_WRONG} leak", **_plan("rename", cancelling=1, clients=1, think_seconds=0.1))
+@on_files(f"{_WRONG} leak", **_plan("configure", cancelling=1, clients=1, think_seconds=0.1))
 def a_cancelled_move_undoes_its_recorded_commit(patch):
     @patch.around(moves.Move, "_decide")
     async def _(decide, move, verdict):
