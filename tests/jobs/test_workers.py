@@ -39,7 +39,7 @@ def own_cluster(new_module_cluster):
     return new_module_cluster("--no-gateway")
 
 
-def test_counts_are_exact_with_workers_and_an_osd_killed(own_cluster, tmp_path):
+def test_counts_are_exact_with_workers_and_an_osd_killed(own_cluster, tmp_path, request):
     fs = fsspec.filesystem("crush", directory=own_cluster.directory)
     fs.mkdir("books")
     chance = random.Random(1)
@@ -49,6 +49,7 @@ def test_counts_are_exact_with_workers_and_an_osd_killed(own_cluster, tmp_path):
     mapper = f"tr ' ' '\\n'; echo reporter:counter:a,maps,1 >&2; {held_at(mapping)}"
     options = "--reducer", f"uniq -c; {held_at(reducing)}", "--reducers", 2, "--workers", 2, "--split-bytes", 300_000
     job = own_cluster.popen(*arguments("books", mapper, *options, "--json"), stdout=subprocess.PIPE)
+    request.addfinalizer(job.kill)
     for gate, osd in (mapping, "osd.1"), (reducing, "osd.2"):
         (worker, command), *_ = waiting_at(gate, 2)
         os.kill(worker, signal.SIGKILL)
@@ -65,9 +66,10 @@ def test_counts_are_exact_with_workers_and_an_osd_killed(own_cluster, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_no_port_is_open_to_strangers_and_no_process_outlives_the_job(cluster, fs, bucket, tmp_path, number):
+def test_no_port_is_open_to_strangers_and_no_process_outlives_the_job(cluster, fs, bucket, tmp_path, number, request):
     fs.pipe(f"{bucket}/in", b"x\n")
     job = cluster.popen(*arguments(bucket, held_at(tmp_path / "gate"), "--workers", 1))
+    request.addfinalizer(job.kill)
     waiting_at(tmp_path / "gate", 1)
     family = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
     ports = [link.laddr for each in family[:3] for link in each.net_connections() if link.status == "LISTEN"]
