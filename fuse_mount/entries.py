@@ -90,8 +90,9 @@ class Entries:
         node.posix.ctime_ns = self._tree.time_ns()
         if not node.file:
             return
-        if node.file.file.head.links:
+        if not node.unborn:
             # Other mounts add and remove names too, so only the cluster knows whether that was the last.
+            node.file.file.unlinked()
             node.links = 1
             try:
                 await self._tree.open(node)

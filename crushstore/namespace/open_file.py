@@ -72,6 +72,10 @@ class OpenFile:
         if self._key[0]:
             self._key = encode_key(key)
 
+    def unlinked(self) -> None:
+        """The name that it was opened by is gone. If it has another, perhaps made elsewhere, `refresh` finds it."""
+        self._key = shared_key(self.head.file_id)
+
     def orphan(self) -> None:
         """The file has lost its last name. It stays readable, writable and lockable here, and flushes do nothing."""
         self._orphan = True

@@ -127,6 +127,15 @@ def test_an_open_file_that_another_mount_renamed_opens_under_its_new_name(here, 
     assert (os.listdir(there), (there / "new").read_bytes()) == (["new"], b"followed")
 
 
+def test_an_open_file_that_another_mount_linked_outlives_its_first_name(here, there):
+    (here / "file").write_bytes(bytes(200_000))
+    with opened(here / "file") as file:
+        os.link(there / "file", there / "kept")
+        os.unlink(here / "file")
+        os.pwrite(file, b"late", 0)
+    assert (there / "kept").read_bytes()[:4] == b"late"
+
+
 def test_a_reader_that_stays_open_sees_a_file_grow(here, there):
     (here / "log").write_bytes(b"one")
     with opened(there / "log", os.O_RDONLY) as reader:
