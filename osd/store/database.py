@@ -77,8 +77,10 @@ class Database:
         # SQLite walks its whole cache at most commits, so a small one is faster. The page cache is behind it.
         self.execute("PRAGMA cache_size=-4000; PRAGMA temp_store=MEMORY; PRAGMA secure_delete=OFF").fetchall()
         self._page_bytes: int = self.one("PRAGMA page_size")
-        # A killed process can leave commits that were never synced, and from now on they count.
+        # A killed process can leave commits that were never synced, and from now on they count. After a failed sync
+        # the kernel takes their pages for written, so only writing them again makes them durable.
         disk.sync_database()
+        self.checkpoint()
 
     def _note_log(self, connection: apsw.Connection, name: str, pages: int) -> int:
         self.checkpoint_due |= pages > _CHECKPOINT_PAGES

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -187,6 +188,16 @@ def test_a_newer_format_and_another_disks_database_are_refused(tmp_path):
     newer.replace(tmp_path / DATABASE_NAME)
     with pytest.raises(CrushstoreError, match="format 99"):
         Records(FolderDisk(tmp_path), disk_id, 1, 1)
+
+
+def test_opening_writes_again_what_a_killed_process_left_in_the_log(store, tmp_path):
+    store.records.write(AT, value := b"only in the log, whose last sync may have failed")
+    store.commit()
+    shutil.copytree(store.path, killed := tmp_path / "killed")
+    assert value not in (killed / DATABASE_NAME).read_bytes()
+    reopened = Records(FolderDisk(killed), store.disk_id, 640, 72 << 10)
+    assert value in (killed / DATABASE_NAME).read_bytes()
+    reopened.database.close()
 
 
 def test_a_stray_file_among_the_values_is_left_alone(store):
