@@ -163,6 +163,14 @@ def _stopped_pgs(census: Census) -> Iterator[Problem]:
             f"They wait for {_names(dead)}." if dead else f"{leaders} must first make the copies identical.",
             "This takes a few seconds. If it lasts, read those OSDs' logs, and check that they reach each other.",
         )
+    if pgs := [pg for pg, report in census.reports.items() if report.stalled]:
+        yield Problem(
+            "pgs_await_good_copy",
+            "error",
+            f"{_pgs(pgs, 'is', 'are')} not healing",
+            "A record is damaged on the only live copy, and a member that is down may have a good one.",
+            "Bring that OSD back. To give the record up instead, run: crushstore osd remove ID",
+        )
     if pgs := [pg for pg, report in census.reports.items() if report.lost_records]:
         yield Problem(
             "records_lost",

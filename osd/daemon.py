@@ -232,7 +232,9 @@ class Daemon:
     def _housekeep(self) -> None:
         self._measure()
         self._used_bytes = self.records.used_bytes()
-        self.records.database.shrink()
+        # Free pages are reused anyway, and moving others to give them back slows clients.
+        if not self._context.clients_busy or space.fullness(self._space) != "ok":
+            self.records.database.shrink()
         if self._sweeping is None and self.records.files.trash():
             self._context.when_durable(lambda: None)
 

@@ -20,6 +20,7 @@ class PgReport(msgspec.Struct, array_like=True):
     state: PgState
     filled: float = 0.0  # How far along the slowest newcomer is, from 0 to 1.
     lost_records: int = 0  # Damaged on every copy.
+    stalled: bool = False  # A record is damaged on the primary, and a member that is down may have a good copy.
 
 
 class Boot(Call[int]):

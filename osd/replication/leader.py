@@ -172,4 +172,4 @@ class Leader:
         if self.serving:
             state = "filling" if targets else "active"
         filled = min((self.links[osd].filled if osd in self.links else 0.0 for osd in targets), default=0.0)
-        return PgReport(self.pg, self.term, state, filled, len(self.lost))
+        return PgReport(self.pg, self.term, state, filled, len(self.lost), self.stalled)
