@@ -127,9 +127,10 @@ class FolderDisk:
             # Filling the page cache is most of what a large write costs, and replicas are seldom read.
             if cold and sum(map(len, parts)) >= _DIRECT_BYTES and _bypass_cache(file.fileno()):
                 parts = [_aligned(parts)]
-            for part in map(memoryview, parts):
-                while part:
-                    part = part[os.write(file.fileno(), part) :]
+            for part in parts:
+                rest = memoryview(part)
+                while rest:
+                    rest = rest[os.write(file.fileno(), rest) :]
             os.fdatasync(file.fileno())
 
     def remove_file(self, number: int) -> None:
