@@ -72,6 +72,7 @@ async def add(
     /,
     *,
     email: Annotated[str, Parameter(help="Lets an ACL name the user by address.")] = "",
+    restore: Annotated[bool, Parameter(help="Bring back a removed user, with its files and grants.")] = False,
     json: Json = False,
     directory: Directory = None,
 ) -> None:
@@ -80,7 +81,7 @@ async def add(
     Example: `crushstore user add backups --json`
     """
     async with opened(directory) as namespace:
-        _show_keys(await namespace.users.add(name, email), json)
+        _show_keys(await namespace.users.add(name, email, restore=restore), json)
 
 
 @user.command(name="list")
@@ -99,7 +100,7 @@ async def list_users(*, json: Json = False, directory: Directory = None) -> None
 
 @user.command
 async def remove(name: str, /, *, directory: Directory = None) -> None:
-    """Remove a user, whose keys then stop working.
+    """Remove a user, whose keys then stop working. Nobody new can take the name.
 
     Example: `crushstore user remove backups`
     """

@@ -38,6 +38,7 @@ class ListBucketIds(Call[list[int]]):
 class AddUser(Call[None]):
     effect = "write"
     user: User
+    restore: bool = False
 
 
 class RotateUser(Call[User]):

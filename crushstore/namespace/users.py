@@ -30,9 +30,15 @@ class Users:
         return "CK" + base64.b32encode(random.randbytes(15)).decode()[:18], random.randbytes(20).hex()
 
     async def add(
-        self, name: str, email: str = "", *, access_key: str | None = None, secret_key: str | None = None
+        self,
+        name: str,
+        email: str = "",
+        *,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+        restore: bool = False,
     ) -> User:
-        """Keys are generated unless given."""
+        """Keys are generated unless given. A removed user's name needs `restore`, and comes with its old rights."""
         new_access_key, new_secret_key = self._new_keys()
         now_ns = self._client.environment.time_ns()
         user = User(FORMAT, name, email, access_key or new_access_key, secret_key or new_secret_key, now_ns)
@@ -44,7 +50,7 @@ class Users:
         ):
             if not valid:
                 raise refusal(Code.INVALID_ARGUMENT, rule)
-        await self._client.call(USERS, AddUser(user))
+        await self._client.call(USERS, AddUser(user, restore))
         return user
 
     async def admin(self) -> User:
@@ -58,7 +64,7 @@ class Users:
         return user
 
     async def remove(self, name: str) -> None:
-        """Refused while the user owns a bucket, which would pass to whoever next took the name."""
+        """Refused while the user owns a bucket, which nobody could then manage. The name stays reserved."""
         if name == ADMIN:
             raise refusal(Code.INVALID_ARGUMENT, f"{ADMIN} owns what native clients create. Rotate its keys instead")
         after = ""

@@ -20,7 +20,7 @@ from crushstore.namespace.registry_calls import (
 )
 from osd.methods.registry import StoredObject, method
 
-_BUCKET, _ID, _USER = b"b", b"i", b"u"
+_BUCKET, _ID, _REMOVED_USER, _USER = b"b", b"i", b"r", b"u"
 _INDEXES = {"email": b"e", "access_key": b"k"}
 _PAGE = 200
 _LONGEST_NAME = 1024
@@ -130,12 +130,27 @@ def _take_out(users: StoredObject, name: str) -> User:
 
 @method
 def add_user(users: StoredObject, call: AddUser) -> None:
+    """Files, ACLs and policies know a user by name alone, so a removed user's name is kept from anyone new."""
+    name = call.user.name
+    tombstone = _REMOVED_USER + name.encode()
+    removed = users.get(tombstone) is not None
+    if removed and not call.restore:
+        raise refusal(
+            Code.USER_EXISTS,
+            f"{name} was the name of a removed user, whose files, grants and policy entries would come with it. "
+            f"Choose another name, or bring that same user back with: crushstore user add {name} --restore",
+        )
+    if call.restore and not removed:
+        raise refusal(Code.NO_SUCH_USER, f"there is no removed user {name} to restore")
     _insert(users, call.user)
+    if removed:
+        users.delete(tombstone)
 
 
 @method
 def remove_user(users: StoredObject, call: RemoveUser) -> None:
     _take_out(users, call.name)
+    users.put(_REMOVED_USER + call.name.encode(), bytes([FORMAT]))
 
 
 @method

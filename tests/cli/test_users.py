@@ -36,3 +36,15 @@ def test_a_user_is_added_rotated_and_removed(cluster, bucket):
     cluster.run("user", "remove", "rotated")
     assert eventually(lambda: refusal(cluster.s3(second))) == "InvalidAccessKeyId"
     assert "rotated" in cluster.fails("user", "remove", "rotated")
+
+
+def test_a_removed_name_comes_back_only_as_the_same_user(cluster, bucket):
+    assert "no removed user" in cluster.fails("user", "add", "leaver", "--restore")
+    cluster.run("user", "add", "leaver")
+    cluster.s3().put_object(Bucket=bucket, Key="shared", Body=b"x", GrantRead="id=leaver")
+    cluster.run("user", "remove", "leaver")
+    assert "--restore" in cluster.fails("user", "add", "leaver")
+    assert "leaver" not in cluster.run("user", "list").stdout
+    restored = cluster.json("user", "add", "leaver", "--restore")
+    assert cluster.s3(restored).get_object(Bucket=bucket, Key="shared")["Body"].read() == b"x"
+    assert "already exists" in cluster.fails("user", "add", "leaver")
