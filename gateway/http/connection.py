@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httptools
 
 from crushstore.errors import CrushstoreError
-from gateway.http.messages import Application, ClientGoneError, Piece, Request, Response
+from gateway.http.messages import UNTIL_CLOSE, Application, ClientGoneError, Piece, Request, Response
 
 if TYPE_CHECKING:
     from gateway.http.server import Server
@@ -290,13 +290,15 @@ class Connection(asyncio.Protocol):
         except Exception:
             log.exception("%s failed", request.operation)
             response = _FAILED
-        keep_alive = request.keep_alive and request.complete and not self._server.closing
+        keep_alive = (
+            request.keep_alive and request.complete and not self._server.closing and response.length != UNTIL_CLOSE
+        )
         if request.expects_continue and not self._lost:
             if request.complete and response.status < 300:
                 self._transport.write(_CONTINUE)
             else:
                 keep_alive = False  # Clients disagree on whether the body still follows.
-        headers_only = request.method == "HEAD"
+        headers_only, sent = request.method == "HEAD", 0
         try:
             self._send(response, headers_only, keep_alive)
             if response.stream is not None and not headers_only:
@@ -313,7 +315,8 @@ class Connection(asyncio.Protocol):
         finally:
             if response.stream is not None:
                 await response.stream.aclose()
-            self._server.count(request, response.status, 0 if headers_only else response.length, monotonic() - started)
+            size = 0 if headers_only else max(sent, response.length)
+            self._server.count(request, response.status, size, monotonic() - started)
         return keep_alive
 
     def _send(self, response: Response, headers_only: bool, keep_alive: bool) -> None:
@@ -321,7 +324,9 @@ class Connection(asyncio.Protocol):
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         if not lines.count("\n") == lines.count("\r") == len(headers):
             raise ValueError("a response header holds a line break")
-        length = "" if status in (204, 304) else f"Content-Length: {response.length}\r\n"
+        length = (
+            "" if status in (204, 304) or response.length == UNTIL_CLOSE else f"Content-Length: {response.length}\r\n"
+        )
         ending = "Connection: keep-alive\r\n\r\n" if keep_alive else "Connection: close\r\n\r\n"
         head = f"{_STATUS_LINES[status]}{self._server.standing_headers}{lines}{length}{ending}".encode("latin-1")
         body = b"" if headers_only else response.body

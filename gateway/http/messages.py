@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gateway.http.connection import Connection
 
 Piece = bytes | memoryview
+UNTIL_CLOSE = -1
 
 
 class ClientGoneError(Exception):
@@ -68,7 +69,8 @@ class Request:
 class Response:
     """`body`, then whatever `stream` yields. The server closes the stream, and sends no body for HEAD.
 
-    `length` is the Content-Length when that is not the length of `body`. A stream needs it.
+    `length` is the Content-Length when that is not the length of `body`. A stream needs it, or `UNTIL_CLOSE`,
+    which ends the body by closing the connection. That suits only a format that shows when it is cut short.
     """
 
     __slots__ = ("body", "headers", "length", "status", "stream")

@@ -1,5 +1,7 @@
 """Operations that describe files and folders."""
 
+from collections.abc import AsyncGenerator
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -8,11 +10,15 @@ from crushstore import tree
 from crushstore.namespace.records import Head
 from gateway.access import AccessDeniedError, owner_of
 from gateway.http import Response
+from gateway.http.messages import UNTIL_CLOSE, Piece
 from gateway.webhdfs.call import Call, to_list, to_read
 from gateway.webhdfs.replies import NOT_FOUND, RemoteError, as_json
 
 # Hadoop takes this for the size of a split. A chunk would make its tasks too small.
 BLOCK_BYTES = 128 << 20
+BATCH_NAMES = 1000
+
+_LIST_END = b"]}}"
 
 
 class FileStatus(msgspec.Struct, rename="camel", gc=False):
@@ -26,6 +32,9 @@ class FileStatus(msgspec.Struct, rename="camel", gc=False):
     replication: int = 0
     access_time: int = 0
     group: str = "crushstore"
+
+
+Batch = tuple[list[FileStatus], bool]  # In the order of their names, and whether more follow.
 
 
 def _status(call: Call, name: str, head: Head | None) -> FileStatus:
@@ -54,47 +63,89 @@ async def get_file_status(call: Call) -> Response:
     return as_json({"FileStatus": _status(call, "", await _look_up(call))})
 
 
-async def _statuses(call: Call) -> dict[str, list[FileStatus]]:
+async def _children(call: Call, after: str) -> dict[str, Head | None]:
+    """The folder's next names, with none left out: more than a batch of them, unless they are the last."""
+    prefix = tree.prefix_of(call.key)
+    found: dict[str, Head | None] = {}
+
+    def is_new(name: str) -> bool:
+        # No Hadoop path can name the dots, nor a folder that has the name of a file.
+        return name > after and name not in (".", "..") and name not in found
+
+    position: str | None = prefix + after
+    while position is not None and len(found) <= BATCH_NAMES:
+        page = await call.bucket.list(prefix, delimiter="/", after=position, limit=BATCH_NAMES + 2)
+        rows: list[tuple[str, Head | None]] = [*page.files, *((key, None) for key in page.prefixes)]
+        for key, head in rows:
+            if is_new(name := key[len(prefix) :].removesuffix("/")):
+                found[name] = head
+        position = page.next_after
+    # The name "a" comes before "a.txt", but the key "a/" comes after it, and may be past the last page.
+    last = (position or "")[len(prefix) :]
+    for name in (last[:at] for at, letter in enumerate(last) if letter < "/"):
+        if is_new(name) and await tree.is_folder(call.bucket, prefix + name):
+            found[name] = None
+    return found
+
+
+async def _folder_batch(call: Call, after: str) -> Batch:
+    found = await _children(call, after)
+    names = sorted(found)[:BATCH_NAMES]
+    return [_status(call, name, found[name]) for name in names], len(found) > len(names)
+
+
+async def _batch(call: Call, after: str) -> Batch:
     if not call.bucket_name:
         if call.caller.user is None:
             raise AccessDeniedError("Access denied: an unsigned request may not list buckets.")
         buckets = await call.namespace.list_buckets(call.caller.user)
-        return {"FileStatus": [FileStatus(info.name, info.owner) for info in buckets]}
+        return [FileStatus(info.name, info.owner) for info in buckets if info.name > after], False
     if head := await _look_up(call):
-        return {"FileStatus": [_status(call, "", head)]}
-    found: dict[str, FileStatus] = {}
-    async for name, head in tree.children(call.bucket, call.key):
-        # No Hadoop path can name these, nor a folder that has the name of a file.
-        if name not in ("", ".", "..") and name not in found:
-            found[name] = _status(call, name, head)
-    return {"FileStatus": list(found.values())}
+        return [] if after else [_status(call, "", head)], False
+    return await _folder_batch(call, after)
 
 
 async def list_status(call: Call) -> Response:
-    return as_json({"FileStatuses": await _statuses(call)})
+    """A folder of more than one batch is sent as it is read."""
+    statuses, more = await _batch(call, "")
+    response = as_json({"FileStatuses": {"FileStatus": statuses}})
+    if not more:
+        return response
+    opening = response.body[: -len(_LIST_END)]
+    return Response(200, response.headers, opening, _rest_of_list(call, statuses[-1].path_suffix), UNTIL_CLOSE)
+
+
+async def _rest_of_list(call: Call, after: str) -> AsyncGenerator[Piece, None]:
+    more = True
+    while more:
+        statuses, more = await _folder_batch(call, after)
+        if statuses:
+            after = statuses[-1].path_suffix
+            yield b"," + msgspec.json.encode(statuses)[1:-1]
+    yield _LIST_END
 
 
 async def list_status_batch(call: Call) -> Response:
-    """The first batch is the whole folder."""
-    after = call.parameters.get("startafter")
-    statuses = [each for each in (await _statuses(call))["FileStatus"] if after is None or each.path_suffix > after]
-    listing = {"partialListing": {"FileStatuses": {"FileStatus": statuses}}, "remainingEntries": 0}
+    """`remainingEntries` says only whether there are more, which is all that Hadoop asks of it."""
+    statuses, more = await _batch(call, call.parameters.get("startafter", ""))
+    listing = {"partialListing": {"FileStatuses": {"FileStatus": statuses}}, "remainingEntries": int(more)}
     return as_json({"DirectoryListing": listing})
 
 
 async def get_content_summary(call: Call) -> Response:
-    folders, files, size = set(), 0, 0
+    folders, files, size = 0, 0, 0
     if head := await _look_up(call):
         files, size = 1, head.size
     else:
         await call.require(to_list(call.key, deep=True))
-        folders.add(call.key)
-        async for key, head in call.bucket.walk(tree.prefix_of(call.key)):
+        folders, previous = 1, tree.prefix_of(call.key)
+        async for key, head in call.bucket.walk(previous):
             files, size = files + (not key.endswith("/")), size + head.size
-            while (key := key.rpartition("/")[0]) not in folders:
-                folders.add(key)
+            # A folder's keys are neighbours, so a folder is new unless the key before was in it.
+            folders += key.count("/", len(commonprefix([previous, key])))  # noqa: RUF071
+            previous = key
     used = size * call.namespace.client.map.settings.copies
-    counts = {"directoryCount": len(folders), "fileCount": files, "length": size, "spaceConsumed": used}
+    counts = {"directoryCount": folders, "fileCount": files, "length": size, "spaceConsumed": used}
     return as_json({"ContentSummary": counts | {"quota": -1, "spaceQuota": -1}})
 
 

@@ -188,3 +188,22 @@ def test_a_revoked_policy_stops_an_upload_under_way(guest, set_policy, fs, bucke
 
     assert thrown(guest("PUT", "CREATE", "x", pieces(), data="true")) == "AccessControlException"
     assert not fs.exists(f"{bucket}/x")
+
+
+def test_a_large_folder_is_listed_a_batch_at_a_time(admin, fs, bucket):
+    # The keys of the folders "a" and "b" sort after a page of names that they come before. The file "b" hides one.
+    files = [f"a-{n:04}" for n in range(1010)] + ["b"] + [f"b.{n:04}" for n in range(1010)]
+    fs.pipe({f"{bucket}/d/{key}": b"x" for key in [*files, "a/x/1", "a/x/2", "a/y/1", "b/1"]})
+    expected = [("a", "DIRECTORY")] + [(name, "FILE") for name in files]
+
+    def names(listing):
+        return [(each["pathSuffix"], each["type"]) for each in listing["FileStatuses"]["FileStatus"]]
+
+    whole = admin("GET", "LISTSTATUS", "d")
+    assert names(whole.json()) == expected and "content-length" not in whole.headers
+    summary = admin("GET", "GETCONTENTSUMMARY", "d").json()["ContentSummary"]
+    assert (summary["directoryCount"], summary["fileCount"]) == (5, len(files) + 4)
+    for start, more in (0, 1), (1000, 1), (2000, 0), (1, 1), (1012, 1), (1022, 0):
+        after = expected[start - 1][0] if start else ""
+        batch = admin("GET", "LISTSTATUS_BATCH", "d", startafter=after).json()["DirectoryListing"]
+        assert (names(batch["partialListing"]), batch["remainingEntries"]) == (expected[start : start + 1000], more)
