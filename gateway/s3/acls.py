@@ -119,13 +119,17 @@ def shares(wish: Wish, owner: str, bucket_owner: str) -> bool:
     return any(grant.grantee not in (owner, bucket_owner) for grant in grants_for(wish, owner, bucket_owner))
 
 
+def refuse_if_blocked(info: BucketInfo, grants: Grants) -> None:
+    if rules_of(info).block.block_public_acls and any(grant.public for grant in grants):
+        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public ACL.")
+
+
 def _acceptable(info: BucketInfo, owner: str, wish: Wish) -> bytes | None:
     """The ACL to store."""
     rules, grants = rules_of(info), grants_for(wish, owner, info.owner)
     if rules.ownership == OWNER_ENFORCED:
         raise S3Error("AccessControlListNotSupported", "The bucket does not allow ACLs.")
-    if rules.block.block_public_acls and any(grant.public for grant in grants):
-        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public ACL.")
+    refuse_if_blocked(info, grants)
     return store_grants(grants, owner)
 
 

@@ -7,12 +7,14 @@ import msgspec
 
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.codes import Code
 from crushstore.namespace.records import Details, Part, Upload, Written
 from gateway.access import allows, owner_of
+from gateway.access.acl import ACL, load_grants
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
-from gateway.s3 import checksums, layout, lifecycle, writes
+from gateway.s3 import acls, checksums, layout, lifecycle, writes
 from gateway.s3.documents import Node, branch, leaf, leaves, malformed, parse_xml, person, xml_response
 from gateway.s3.encryption import cipher_of, customer_key, new_cipher, plain_size
 from gateway.s3.errors import S3Error
@@ -224,6 +226,17 @@ async def _completed_before(request: S3Request, bucket: Bucket, named: list[_Nam
     raise S3Error("NoSuchUpload", "The upload does not exist. It may have been aborted or completed.")
 
 
+async def _bucket_to_complete(request: S3Request, upload: Upload) -> Bucket:
+    """The public access block may be newer than the upload's ACL."""
+    grants = load_grants(upload.details.attributes.get(ACL), upload.details.owner)
+
+    def decide(info: BucketInfo) -> None:
+        request.check(info, "s3:PutObject", upload.key)
+        acls.refuse_if_blocked(info, grants)
+
+    return (await request.guarded_bucket(decide))[0]
+
+
 async def complete_multipart_upload(request: S3Request) -> Response:
     key, condition = request.key, write_condition(request.headers)
     bucket = await _bucket_for_upload(request)
@@ -231,6 +244,7 @@ async def complete_multipart_upload(request: S3Request) -> Response:
     named = _named_parts(parse_xml(body, "CompleteMultipartUpload", "CompleteMultipartUploadRequest"))
     try:
         upload = await bucket.uploads.get(key, request.query["uploadId"])
+        bucket = await _bucket_to_complete(request, upload)
         if customer_key(request):
             cipher_of(request, upload.details)
         parts = await _find_parts(bucket, upload, named)

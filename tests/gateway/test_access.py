@@ -263,3 +263,21 @@ def test_conditions(operator, wanted, found, holds):
 def test_patterns_take_variables_literally_and_never_stall():
     assert not like("home/bob", "home/${aws:Referer}", {"aws:referer": "*"})
     assert not like("a" * 1000, "*a" * 200 + "b", {})
+
+
+def test_the_public_access_block_stops_an_upload_that_began_before_it(s3, raw, bucket):
+    def begin(acl):
+        where = {"Bucket": bucket, "Key": acl}
+        where["UploadId"] = s3.create_multipart_upload(**where, ACL=acl)["UploadId"]
+        etag = s3.upload_part(**where, PartNumber=1, Body=b"x")["ETag"]
+        return where | {"MultipartUpload": {"Parts": [{"PartNumber": 1, "ETag": etag}]}}
+
+    public, private = begin("public-read"), begin("private")
+    s3.put_public_access_block(Bucket=bucket, PublicAccessBlockConfiguration={"BlockPublicAcls": True})
+    with refused("AccessDenied"):
+        s3.complete_multipart_upload(**public)
+    s3.complete_multipart_upload(**private)
+    assert keys(s3, bucket) == ["private"]
+    s3.delete_public_access_block(Bucket=bucket)
+    s3.complete_multipart_upload(**public)
+    assert raw.send("GET", f"/{bucket}/public-read").status == 200
