@@ -8,6 +8,8 @@ from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.records import Details, Head
 from crushstore.tree import prefix_of
 from gateway.access import Caller, allows, check, owner_of_new
+from gateway.access.acl import ACL, load_grants
+from gateway.access.conditions import Facts
 from gateway.http import Request
 from gateway.http.transfers import Transfers
 from gateway.webhdfs.replies import INVALID, NOT_FOUND, RemoteError
@@ -15,7 +17,7 @@ from gateway.webhdfs.replies import INVALID, NOT_FOUND, RemoteError
 ROOT = "/webhdfs/v1"
 MAX_PARAMETERS = 64
 
-Need = tuple[str, str | None, Head | None, dict[str, str] | None]
+Need = tuple[str, str | None, Head | None, Facts | None]
 
 
 def split(path: str) -> tuple[str, str]:
@@ -31,6 +33,18 @@ def to_read(key: str, head: Head | None) -> Need:
 
 def to_write(key: str) -> Need:
     return "s3:PutObject", key, None, None
+
+
+def to_carry_over(key: str, details: Details, bucket_owner: str) -> list[Need]:
+    """What S3 asks, beyond writing, of whoever makes a file with these tags and this ACL."""
+    needs: list[Need] = []
+    if tags := details.tags:
+        facts: Facts = {f"s3:requestobjecttag/{name}": value for name, value in tags.items()}
+        needs.append(("s3:PutObjectTagging", key, None, {**facts, "s3:requestobjecttagkeys": list(tags)}))
+    grants = load_grants(details.attributes.get(ACL), details.owner)
+    if any(grant.grantee not in (details.owner, bucket_owner) for grant in grants):
+        needs.append(("s3:PutObjectAcl", key, None, None))
+    return needs
 
 
 def to_delete(key: str) -> Need:

@@ -6,7 +6,7 @@ from crushstore.namespace.codes import Code
 from crushstore.namespace.moves import gather_all
 from crushstore.namespace.records import Head
 from gateway.http import Response
-from gateway.webhdfs.call import Call, split, to_delete, to_list, to_read, to_write
+from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_read, to_write
 from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean
 
 _NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER)
@@ -35,6 +35,7 @@ async def delete(call: Call) -> Response:
         return boolean((await bucket.delete(call.key)).existed)
     if not call.allows(to_delete(call.key)):
         await call.require(to_delete(prefix))
+    await call.require(to_list(call.key, deep=True))
     # Nothing goes unless everything may.
     found = False
     async for files in tree.pages(bucket, prefix):
@@ -75,7 +76,8 @@ async def rename(call: Call) -> Response:
 
     def check(old: str, new: str, moved: Head) -> None:
         call.check(to_delete(old))
-        call.check(to_write(new))
+        for need in to_write(new), *to_carry_over(new, moved.details, bucket.info.owner):
+            call.check(need)
         if moved.size or not old.endswith("/"):
             call.check(to_read(old, moved))
 

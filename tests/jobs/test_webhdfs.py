@@ -207,3 +207,23 @@ def test_a_large_folder_is_listed_a_batch_at_a_time(admin, fs, bucket):
         after = expected[start - 1][0] if start else ""
         batch = admin("GET", "LISTSTATUS_BATCH", "d", startafter=after).json()["DirectoryListing"]
         assert (names(batch["partialListing"]), batch["remainingEntries"]) == (expected[start : start + 1000], more)
+
+
+@pytest.mark.parametrize(
+    ("kept", "action"), [({"Tagging": "a=b"}, "s3:PutObjectTagging"), ({"ACL": "public-read"}, "s3:PutObjectAcl")]
+)
+def test_a_rename_needs_the_right_to_set_what_it_keeps(cluster, guest, set_policy, bucket, kept, action):
+    cluster.s3().put_object(Bucket=bucket, Key="d/x", Body=b"x", **kept)
+    cluster.s3().put_object(Bucket=bucket, Key="plain", Body=b"x", ACL="private")
+    set_policy(("Allow", "s3:*", "*"), ("Deny", action, "/new*"))
+    assert guest.rename("plain", "new-plain").json() == {"boolean": True}
+    for source in "d/x", "d":
+        assert thrown(guest.rename(source, "new")) == "AccessControlException"
+    assert guest.rename("d", "elsewhere").json() == {"boolean": True}
+
+
+def test_a_delete_tells_nothing_of_folders_to_a_user_who_may_not_list(guest, set_policy, fs, bucket):
+    fs.pipe(f"{bucket}/d/x", b"x")
+    set_policy(("Allow", "s3:DeleteObject", "/*"))
+    assert {thrown(guest("DELETE", "DELETE", key)) for key in ("d", "missing")} == {"AccessControlException"}
+    assert guest("DELETE", "DELETE", "d/x").json() == {"boolean": True}
