@@ -25,19 +25,25 @@ async def is_folder(bucket: Bucket, key: str) -> bool:
     return not key or bool((await bucket.list(f"{key}/", limit=1)).files)
 
 
-async def children(bucket: Bucket, key: str, stem: str = "") -> AsyncIterator[tuple[str, Head | None]]:
-    """The names in a folder that begin with `stem`, in the order of their keys. A folder has no head.
+async def entries(bucket: Bucket, prefix: str) -> AsyncIterator[tuple[str, Head | None]]:
+    """The keys that begin with `prefix` and lie in the same folder, in order. A folder inside it has no head."""
+    after: str | None = ""
+    while after is not None:
+        page = await bucket.list(prefix, delimiter="/", after=after)
+        rows: list[tuple[str, Head | None]] = [*page.files, *((name, None) for name in page.prefixes)]
+        for row in sorted(rows, key=lambda row: row[0]):
+            yield row
+        after = page.next_after
+
+
+async def children(bucket: Bucket, key: str) -> AsyncIterator[tuple[str, Head | None]]:
+    """The names in a folder, in the order of their keys. A folder has no head.
 
     The folder's own key comes as the empty name.
     """
     prefix = prefix_of(key)
-    after: str | None = ""
-    while after is not None:
-        page = await bucket.list(prefix + stem, delimiter="/", after=after)
-        rows: list[tuple[str, Head | None]] = [*page.files, *((name, None) for name in page.prefixes)]
-        for name, head in sorted(rows, key=lambda row: row[0]):
-            yield name[len(prefix) :].removesuffix("/"), head
-        after = page.next_after
+    async for name, head in entries(bucket, prefix):
+        yield name[len(prefix) :].removesuffix("/"), head
 
 
 async def pages(bucket: Bucket, prefix: str) -> AsyncIterator[list[tuple[str, Head]]]:

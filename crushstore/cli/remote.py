@@ -14,7 +14,7 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.codes import Code
 from crushstore.namespace.names import split_path
 from crushstore.namespace.records import Head
-from crushstore.tree import head_or_none
+from crushstore.tree import entries, head_or_none
 
 
 class MissingError(CrushstoreError):
@@ -98,14 +98,9 @@ async def look_up(namespace: Namespace, path: str) -> Remote:
 
 async def children(bucket: Bucket, prefix: str) -> AsyncIterator[Remote]:
     """What begins with `prefix` and lies in the same folder, in order."""
-    after: str | None = ""
-    while after is not None:
-        page = await bucket.list(prefix, delimiter="/", after=after)
-        found = [Remote(bucket, key, head) for key, head in page.files if not key.endswith("/")]
-        found += [Remote(bucket, key, is_folder=True) for key in page.prefixes]
-        for remote in sorted(found, key=lambda each: each.key):
-            yield remote
-        after = page.next_after
+    async for key, head in entries(bucket, prefix):
+        if head is None or not key.endswith("/"):
+            yield Remote(bucket, key, head, is_folder=head is None)
 
 
 async def find(namespace: Namespace, paths: Sequence[str]) -> list[Remote]:
