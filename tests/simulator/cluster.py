@@ -227,6 +227,8 @@ class Cluster:
                 for other in [osd for osd in client.map.osds.values() if osd.drained and osd.id != machine.id]:
                     with contextlib.suppress(MethodError):
                         await insist(client, calls.DrainOsd(other.id, drained=False))
+                if len(client.map.osds) <= client.map.settings.copies and machine.id in client.map.osds:
+                    await self.add_osd(client)
 
         if not machine.retired:
             machine.retired = True
