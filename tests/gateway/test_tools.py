@@ -1,8 +1,10 @@
 """The tools that people already use, with their default settings."""
 
+import os
 import random
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,6 +24,8 @@ def tree(tmp_path):
         path = tmp_path / "tree" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(random.Random(name).randbytes(size))
+        # S3's times are whole seconds, so a file saved in the second of its upload looks newer than its copy.
+        os.utime(path, (time.time() - 2,) * 2)
     return tmp_path / "tree"
 
 

@@ -51,6 +51,7 @@ def test_a_quorum_outlives_any_monitor_and_a_dead_one_is_replaced(new_cluster, t
     eventually(lambda: voters(c) == {first, "b", "c"})
     assert c.json("config", "get")["heal_after_seconds"] == 111
     c.run("config", "set", "copies", 3)
+    c.wait()
     c.run("config", "set", "min_copies", 2)
     b.wait()
 
