@@ -86,6 +86,10 @@ class OpenFile:
         self._hold.release()
         self._set_locks(())
 
+    def discard(self) -> None:
+        """Drop the writes that were not flushed, and keep the locks."""
+        self._drop_pending()
+
     def _apply(self, edit: Edit) -> None:
         self._content.apply([edit])
 

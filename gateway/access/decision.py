@@ -109,6 +109,11 @@ def _granted(rules: Rules, grants: Grants, user: str | None, permission: str | N
     )
 
 
+def refuse_if_blocked(info: BucketInfo, grants: Grants) -> None:
+    if rules_of(info).block.block_public_acls and any(grant.public for grant in grants):
+        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public ACL.")
+
+
 def check(
     caller: Caller,
     info: BucketInfo,

@@ -2,7 +2,7 @@
 
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.records import Change
-from gateway.access import AccessDeniedError, owner_of
+from gateway.access import AccessDeniedError, owner_of, refuse_if_blocked
 from gateway.access.acl import (
     ACL,
     EVERYONE,
@@ -117,11 +117,6 @@ def grants_for(wish: Wish, owner: str, bucket_owner: str) -> Grants:
 
 def shares(wish: Wish, owner: str, bucket_owner: str) -> bool:
     return any(grant.grantee not in (owner, bucket_owner) for grant in grants_for(wish, owner, bucket_owner))
-
-
-def refuse_if_blocked(info: BucketInfo, grants: Grants) -> None:
-    if rules_of(info).block.block_public_acls and any(grant.public for grant in grants):
-        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public ACL.")
 
 
 def _acceptable(info: BucketInfo, owner: str, wish: Wish) -> bytes | None:

@@ -10,11 +10,11 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.codes import Code
 from crushstore.namespace.records import Details, Part, Upload, Written
-from gateway.access import allows, owner_of
+from gateway.access import allows, owner_of, refuse_if_blocked
 from gateway.access.acl import ACL, load_grants
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
-from gateway.s3 import acls, checksums, layout, lifecycle, writes
+from gateway.s3 import checksums, layout, lifecycle, writes
 from gateway.s3.documents import Node, branch, leaf, leaves, malformed, parse_xml, person, xml_response
 from gateway.s3.encryption import cipher_of, customer_key, new_cipher, plain_size
 from gateway.s3.errors import S3Error
@@ -232,7 +232,7 @@ async def _bucket_to_complete(request: S3Request, upload: Upload) -> Bucket:
 
     def decide(info: BucketInfo) -> None:
         request.check(info, "s3:PutObject", upload.key)
-        acls.refuse_if_blocked(info, grants)
+        refuse_if_blocked(info, grants)
 
     return (await request.guarded_bucket(decide))[0]
 

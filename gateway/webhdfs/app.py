@@ -20,6 +20,7 @@ OPERATIONS: dict[tuple[str, str], Callable[[Call], Awaitable[Response]]] = {
     ("GET", "GETHOMEDIRECTORY"): status.get_home_directory,
     ("GET", "OPEN"): transfer.open_file,
     ("PUT", "CREATE"): transfer.create,
+    ("POST", "APPEND"): transfer.append,
     ("PUT", "MKDIRS"): names.mkdirs,
     ("PUT", "RENAME"): names.rename,
     ("DELETE", "DELETE"): names.delete,

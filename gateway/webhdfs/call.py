@@ -1,5 +1,6 @@
 """One request, parsed, and the permissions that it has relied on."""
 
+from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from crushstore.namespace.api import Namespace
@@ -7,7 +8,7 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.bucket_records import BucketInfo
 from crushstore.namespace.records import Details, Head
 from crushstore.tree import prefix_of
-from gateway.access import Caller, allows, check, owner_of_new
+from gateway.access import AccessDeniedError, Caller, check, owner_of_new, refuse_if_blocked
 from gateway.access.acl import ACL, load_grants
 from gateway.access.conditions import Facts
 from gateway.http import Request
@@ -17,7 +18,7 @@ from gateway.webhdfs.replies import INVALID, NOT_FOUND, RemoteError
 ROOT = "/webhdfs/v1"
 MAX_PARAMETERS = 64
 
-Need = tuple[str, str | None, Head | None, Facts | None]
+Need = Callable[[Caller, BucketInfo], None]  # Raises to refuse.
 
 
 def split(path: str) -> tuple[str, str]:
@@ -27,32 +28,53 @@ def split(path: str) -> tuple[str, str]:
     return names[0] if names else "", "/".join(names[1:])
 
 
+def _to(action: str, key: str | None, head: Head | None = None, facts: Facts | None = None) -> Need:
+    return lambda caller, info: check(caller, info, action, key, head, facts)
+
+
 def to_read(key: str, head: Head | None) -> Need:
-    return "s3:GetObject", key, head, None
+    return _to("s3:GetObject", key, head)
 
 
-def to_write(key: str) -> Need:
-    return "s3:PutObject", key, None, None
+def _facts_of_put(replace: bool, tags: dict[str, str]) -> Facts:
+    """What a policy would know of the PutObject that has the same effect."""
+    return {
+        "s3:objectcreationoperation": "true",
+        "s3:if-none-match": [] if replace else "*",
+        "s3:requestobjecttagkeys": list(tags),
+        **{f"s3:requestobjecttag/{name}": value for name, value in tags.items()},
+    }
 
 
-def to_carry_over(key: str, details: Details, bucket_owner: str) -> list[Need]:
-    """What S3 asks, beyond writing, of whoever makes a file with these tags and this ACL."""
-    needs: list[Need] = []
-    if tags := details.tags:
-        facts: Facts = {f"s3:requestobjecttag/{name}": value for name, value in tags.items()}
-        needs.append(("s3:PutObjectTagging", key, None, {**facts, "s3:requestobjecttagkeys": list(tags)}))
-    grants = load_grants(details.attributes.get(ACL), details.owner)
-    if any(grant.grantee not in (details.owner, bucket_owner) for grant in grants):
-        needs.append(("s3:PutObjectAcl", key, None, None))
-    return needs
+def to_write(key: str, *, replace: bool) -> Need:
+    return _to("s3:PutObject", key, None, _facts_of_put(replace, {}))
+
+
+def to_carry_over(old: str, new: str, head: Head, *, replace: bool) -> Need:
+    """What S3 asks of whoever copies a file, and gives the copy the same tags and ACL."""
+    details = head.details
+    facts, grants = _facts_of_put(replace, details.tags), load_grants(details.attributes.get(ACL), details.owner)
+
+    def need(caller: Caller, info: BucketInfo) -> None:
+        if head.size or not old.endswith("/"):
+            check(caller, info, "s3:GetObject", old, head)
+        check(caller, info, "s3:PutObject", new, None, facts)
+        if details.tags:
+            check(caller, info, "s3:GetObjectTagging", old, head)
+            check(caller, info, "s3:PutObjectTagging", new, None, facts)
+        if any(grant.grantee not in (details.owner, info.owner) for grant in grants):
+            check(caller, info, "s3:PutObjectAcl", new, None, facts)
+            refuse_if_blocked(info, grants)
+
+    return need
 
 
 def to_delete(key: str) -> Need:
-    return "s3:DeleteObject", key, None, None
+    return _to("s3:DeleteObject", key)
 
 
 def to_list(key: str, *, deep: bool = False) -> Need:
-    return "s3:ListBucket", None, None, {"s3:prefix": prefix_of(key)} | ({} if deep else {"s3:delimiter": "/"})
+    return _to("s3:ListBucket", None, None, {"s3:prefix": prefix_of(key)} | ({} if deep else {"s3:delimiter": "/"}))
 
 
 class Call:
@@ -92,10 +114,14 @@ class Call:
         return int(value)
 
     def allows(self, need: Need) -> bool:
-        return allows(self.caller, self.bucket.info, *need)
+        try:
+            self.check(need)
+        except AccessDeniedError:
+            return False
+        return True
 
     def check(self, need: Need) -> None:
-        check(self.caller, self.bucket.info, *need)
+        need(self.caller, self.bucket.info)
 
     async def require(self, *needs: Need) -> None:
         """Refuse only by the latest rules. Whenever a shard knows later ones, these needs are checked again."""
@@ -108,7 +134,7 @@ class Call:
 
     def _check_again(self, info: BucketInfo) -> None:
         for need in self._needs:
-            check(self.caller, info, *need)
+            need(self.caller, info)
 
     def new_details(self) -> Details:
         return Details(owner_of_new(self.bucket.info, self.caller.user))

@@ -4,9 +4,9 @@ from crushstore import tree
 from crushstore.errors import MethodError
 from crushstore.namespace.codes import Code
 from crushstore.namespace.moves import gather_all
-from crushstore.namespace.records import Head
+from crushstore.namespace.records import IF_ABSENT, Head
 from gateway.http import Response
-from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_read, to_write
+from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_write
 from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean
 
 _NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER)
@@ -14,11 +14,14 @@ _NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER
 
 async def mkdirs(call: Call) -> Response:
     if call.key:
-        await call.require(to_write(f"{call.key}/"))
+        await call.require(to_write(f"{call.key}/", replace=False))
         if await tree.head_or_none(call.bucket, call.key):
             raise RemoteError(EXISTS, f"{call.path} already exists as a file")
-        if not await tree.head_or_none(call.bucket, f"{call.key}/"):
-            await call.bucket.put(f"{call.key}/", b"", call.new_details())
+        try:
+            await call.bucket.put(f"{call.key}/", b"", call.new_details(), condition=IF_ABSENT)
+        except MethodError as error:
+            if error.code != Code.PRECONDITION_FAILED:
+                raise
     return boolean(True)
 
 
@@ -68,20 +71,18 @@ async def rename(call: Call) -> Response:
     _refuse_bucket(target)
     if head is None:
         source, target = f"{source}/", f"{target}/"
-    await call.require(
-        to_delete(source), to_write(target), to_read(source, head) if head else to_list(call.key, deep=True)
-    )
+    replace = source == target or "overwrite" in (options or "").lower()
+    if head:
+        await call.require(to_delete(source), to_carry_over(source, target, head, replace=replace))
+    else:
+        await call.require(to_delete(source), to_write(target, replace=replace), to_list(call.key, deep=True))
     if head and onto_folder:
         raise RemoteError(EXISTS, f"/{name}/{target} already exists as a folder")
 
     def check(old: str, new: str, moved: Head) -> None:
         call.check(to_delete(old))
-        for need in to_write(new), *to_carry_over(new, moved.details, bucket.info.owner):
-            call.check(need)
-        if moved.size or not old.endswith("/"):
-            call.check(to_read(old, moved))
+        call.check(to_carry_over(old, new, moved, replace=replace))
 
-    replace = source == target or "overwrite" in (options or "").lower()
     try:
         await bucket.rename(source, target, replace=replace, check=check)
     except MethodError as error:

@@ -12,6 +12,7 @@ from gateway.http import Response
 
 NOT_FOUND = 404, "java.io.FileNotFoundException"
 EXISTS = 403, "org.apache.hadoop.fs.FileAlreadyExistsException"
+BEING_WRITTEN = 403, "org.apache.hadoop.hdfs.protocol.AlreadyBeingCreatedException"
 NOT_EMPTY = 403, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"
 DENIED = 403, "org.apache.hadoop.security.AccessControlException"
 PAST_THE_END = 403, "java.io.EOFException"

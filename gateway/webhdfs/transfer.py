@@ -1,20 +1,22 @@
-"""OPEN and CREATE."""
+"""OPEN, CREATE and APPEND."""
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, closing
+from typing import TypeVar
 
 from crushstore import tree
 from crushstore.errors import MethodError
 from crushstore.namespace.codes import Code
+from crushstore.namespace.open_file import OpenFile
 from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import IF_ABSENT
+from crushstore.namespace.records import IF_ABSENT, Lock
 from gateway.http import Response
 from gateway.http.messages import Piece
 from gateway.http.transfers import EARNEST_BYTES, SMALL_BYTES
-from gateway.webhdfs.call import Call, to_list, to_read, to_write
-from gateway.webhdfs.replies import EXISTS, INVALID, PAST_THE_END, RemoteError, as_json
+from gateway.webhdfs.call import Call, to_carry_over, to_list, to_read, to_write
+from gateway.webhdfs.replies import BEING_WRITTEN, EXISTS, INVALID, PAST_THE_END, UNSUPPORTED, RemoteError, as_json
 
 # A Spark task keeps its streams open while it computes, and sends or takes nothing meanwhile.
 IDLE_SECONDS = 3600
@@ -22,6 +24,8 @@ RENEW_SECONDS = 2
 FIRST_PIECE_BYTES = 256 << 10
 
 _BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
+_LEASE = Lock(owner=0, exclusive=True)
+_Opened = TypeVar("_Opened")
 
 
 class _Patience:
@@ -57,18 +61,27 @@ def _own_url(call: Call) -> str:
     return f"{'https' if request.secure else 'http'}://{host}{request.target}&noredirect=false&data=true"
 
 
-async def open_file(call: Call) -> Response:
-    start, length = call.number("offset") or 0, call.number("length")
+def _ask_for_data(call: Call) -> Response:
+    """The first request of an upload is sent back here with `data=true`, and the second has the bytes."""
+    location = _own_url(call)
+    return as_json({"Location": location}) if call.flag("noredirect") else Response(307, {"Location": location})
+
+
+async def _existing(call: Call, open_key: Callable[[str], Awaitable[_Opened]]) -> _Opened:
     try:
-        reader = await call.bucket.open(call.key) if call.key else None
+        if call.key:
+            return await open_key(call.key)
     except MethodError as error:
         if error.code != Code.NO_SUCH_KEY:
             await call.require(to_read(call.key, None))
             raise
-        reader = None
-    if reader is None:
-        await call.require(to_list(call.key.rpartition("/")[0]))
-        raise call.not_found()
+    await call.require(to_list(call.key.rpartition("/")[0]))
+    raise call.not_found()
+
+
+async def open_file(call: Call) -> Response:
+    start, length = call.number("offset") or 0, call.number("length")
+    reader = await _existing(call, call.bucket.open)
     await call.require(to_read(call.key, reader.head))
     size = reader.head.size
     if start > size:
@@ -96,18 +109,16 @@ async def _pieces(call: Call, reader: Reader, start: int, end: int) -> AsyncGene
 
 
 async def create(call: Call) -> Response:
-    """The first request is sent back here with `data=true`, and the second has the bytes."""
-    await call.require(to_write(call.key))
     overwrite = call.flag("overwrite")
+    await call.require(to_write(call.key, replace=overwrite))
     if "append" in call.parameters.get("createflag", "").lower():
-        raise RemoteError(INVALID, "appending is not supported")
+        raise RemoteError(INVALID, "CREATE does not append. Use op=APPEND.")
     if await tree.is_folder(call.bucket, call.key):
         raise RemoteError(EXISTS, f"{call.path} already exists as a folder")
     if not call.flag("data"):
         if not overwrite and await tree.head_or_none(call.bucket, call.key):
             raise RemoteError(EXISTS, f"{call.path} already exists")
-        location = _own_url(call)
-        return as_json({"Location": location}) if call.flag("noredirect") else Response(307, {"Location": location})
+        return _ask_for_data(call)
     request = call.request
     async with AsyncExitStack() as stack:
         patience = stack.enter_context(_Patience(call))
@@ -121,3 +132,38 @@ async def create(call: Call) -> Response:
             patience.moved()
         await writer.commit(call.new_details(), condition=None if overwrite else IF_ABSENT)
     return Response(201)
+
+
+async def append(call: Call) -> Response:
+    """A lock on the file stands for HDFS's lease. Without it, two appends would write to the same offset."""
+    with closing(await _existing(call, call.bucket.open_file)) as file:
+        await call.require(to_carry_over(call.key, call.key, file.head, replace=True))
+        if len(file.head.links) > 1:
+            raise RemoteError(UNSUPPORTED, f"{call.path} has hard links, and an append would change them too")
+        if not call.flag("data"):
+            return _ask_for_data(call)
+        if await file.lock(_LEASE):
+            raise RemoteError(BEING_WRITTEN, f"{call.path} is locked by another writer")
+        try:
+            await _add_body(call, file)
+        except BaseException:
+            file.discard()
+            raise
+        finally:
+            await file.unlock(_LEASE)
+    return Response(200)
+
+
+async def _add_body(call: Call, file: OpenFile) -> None:
+    request, chunk_bytes, buffer = call.request, call.bucket.session.tuning.chunk_bytes, bytearray()
+    with _Patience(call) as patience:
+        await request.connection.receive(EARNEST_BYTES)
+        async with call.transfers.turn(request.connection, request.received_bytes if request.complete else None):
+            while piece := await request.read():
+                buffer += piece
+                while len(buffer) >= (room := chunk_bytes - file.size % chunk_bytes):
+                    await file.write([(file.size, bytes(memoryview(buffer)[:room]))])
+                    del buffer[:room]
+                patience.moved()
+            await file.write([(file.size, bytes(buffer))])
+            await file.flush()

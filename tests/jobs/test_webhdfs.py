@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import time
@@ -8,7 +9,10 @@ from urllib.parse import quote
 import httpx
 import pytest
 
+from crushstore import folder
+from crushstore.namespace.api import Namespace
 from gateway.webhdfs.tokens import token_for
+from tests.cluster import eventually
 
 LARGE = random.Random(1).randbytes((9 << 20) + 1)
 
@@ -51,7 +55,8 @@ def set_policy(cluster, bucket, user):
         principal = {"AWS": f"arn:aws:iam::{user['name']}:root"}
         statements = [
             {"Effect": effect, "Principal": principal, "Action": action, "Resource": f"arn:aws:s3:::{bucket}{keys}"}
-            for effect, action, keys in rules
+            | ({"Condition": condition[0]} if condition else {})
+            for effect, action, keys, *condition in rules
         ]
         cluster.s3().put_bucket_policy(Bucket=bucket, Policy=json.dumps({"Statement": statements}))
 
@@ -86,6 +91,33 @@ def test_an_upload_that_breaks_off_stores_nothing(cluster, admin, fs, bucket):
     assert admin("GET", "OPEN", "x").content == b"old"
 
 
+def test_an_append_is_whole_or_absent_and_has_the_file_to_itself(admin, fs, bucket):
+    def pieces():
+        # More than the sockets hold, so the gateway has let the append begin.
+        yield from [LARGE] * 3
+        assert thrown(admin("POST", "APPEND", "x", b"rival")) == "AlreadyBeingCreatedException"
+        raise KeyError
+
+    assert thrown(admin("POST", "APPEND", "x", b"a")) == "FileNotFoundException"
+    fs.pipe(f"{bucket}/x", b"a")
+    for data in b"b", b"", LARGE, b"c":
+        assert admin("POST", "APPEND", "x", data).status_code == 200
+    with pytest.raises(KeyError):
+        admin("POST", "APPEND", "x", pieces(), data="true")
+    eventually(lambda: admin("POST", "APPEND", "x", b"d").status_code == 200)
+    assert fs.cat_file(f"{bucket}/x") == b"ab" + LARGE + b"cd"
+
+
+def test_an_append_does_not_reach_another_name_of_the_file(cluster, admin, fs, bucket):
+    async def link():
+        async with Namespace(await folder.connect(cluster.directory)) as namespace:
+            await (await namespace.bucket(bucket)).link("x", "y")
+
+    fs.pipe(f"{bucket}/x", b"a")
+    asyncio.run(link())
+    assert thrown(admin("POST", "APPEND", "y", b"b")) == "UnsupportedOperationException"
+
+
 def test_folders_and_renames_follow_hdfs(admin, fs, bucket):
     fs.pipe({f"{bucket}/{key}": key.encode() for key in ("d/1", "d/sub/2", "file")})
     assert admin("PUT", "MKDIRS", "empty").json() == {"boolean": True}
@@ -108,7 +140,7 @@ def test_folders_and_renames_follow_hdfs(admin, fs, bucket):
 
 def test_what_is_malformed_or_not_there_is_refused(admin, fs, bucket):
     fs.pipe(f"{bucket}/x", b"x")
-    for method, op in ("POST", "APPEND"), ("PUT", "SETPERMISSION"), ("GET", "DELETE"), ("GET", ""):
+    for method, op in ("POST", "TRUNCATE"), ("PUT", "SETPERMISSION"), ("GET", "DELETE"), ("GET", ""):
         assert thrown(admin(method, op, "x")) == "UnsupportedOperationException"
     assert thrown(admin("PUT", "RENAME", "x", destination="/other/x")) == "UnsupportedOperationException"
     for response in (
@@ -150,6 +182,7 @@ def test_another_user_gets_nothing_by_default(guest, fs, bucket):
         reads = "OPEN", "GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETCONTENTSUMMARY", "GETFILEBLOCKLOCATIONS"
         answers = [guest("GET", op, key) for op in reads] + [guest("PUT", op, key) for op in ("CREATE", "MKDIRS")]
         answers += [guest("DELETE", "DELETE", key, recursive="true"), guest.rename(key, "new")]
+        answers.append(guest("POST", "APPEND", key, b"x"))
         assert set(map(thrown, answers)) == {"AccessControlException"}
     assert guest.http.get("/webhdfs/v1/?op=LISTSTATUS").json() == {"FileStatuses": {"FileStatus": []}}
 
@@ -220,6 +253,40 @@ def test_a_rename_needs_the_right_to_set_what_it_keeps(cluster, guest, set_polic
     for source in "d/x", "d":
         assert thrown(guest.rename(source, "new")) == "AccessControlException"
     assert guest.rename("d", "elsewhere").json() == {"boolean": True}
+
+
+def test_a_public_acl_is_not_carried_past_the_public_access_block(cluster, admin, fs, bucket):
+    cluster.s3().put_object(Bucket=bucket, Key="d/x", Body=b"x", ACL="public-read")
+    cluster.s3().put_object(Bucket=bucket, Key="plain", Body=b"x")
+    cluster.s3().put_public_access_block(Bucket=bucket, PublicAccessBlockConfiguration={"BlockPublicAcls": True})
+    for refused in admin.rename("d/x", "new"), admin.rename("d", "new"), admin("POST", "APPEND", "d/x", b"y"):
+        assert "public access block" in refused.json()["RemoteException"]["message"]
+    assert admin.rename("plain", "new").json() == {"boolean": True}
+    assert fs.cat(fs.find(bucket)) == {f"{bucket}/d/x": b"x", f"{bucket}/new": b"x"}
+
+
+def test_a_policy_against_overwrites_holds(guest, set_policy, fs, bucket):
+    overwrites = {"Null": {"s3:if-none-match": "true"}, "Bool": {"s3:ObjectCreationOperation": "true"}}
+    set_policy(("Allow", "s3:*", "*"), ("Deny", "s3:PutObject", "/*", overwrites))
+    assert [guest("PUT", "CREATE", key, b"old").status_code for key in "xy"] == [201, 201]
+    for refused in (
+        guest("PUT", "CREATE", "x", b"new", overwrite="true"),
+        guest("POST", "APPEND", "x", b"new"),
+        guest.rename("y", "x", renameoptions="OVERWRITE"),
+    ):
+        assert thrown(refused) == "AccessControlException"
+    assert [guest("PUT", "MKDIRS", "d").json(), guest("PUT", "MKDIRS", "d").json()] == [{"boolean": True}] * 2
+    assert guest.rename("y", "d").json() == {"boolean": True}
+
+
+@pytest.mark.parametrize(
+    "denial",
+    [("s3:GetObjectTagging", "/d/*"), ("s3:PutObject", "/*", {"StringEquals": {"s3:RequestObjectTag/a": "b"}})],
+)
+def test_a_rename_is_judged_as_a_copy_with_its_tags(cluster, guest, set_policy, bucket, denial):
+    cluster.s3().put_object(Bucket=bucket, Key="d/x", Body=b"x", Tagging="a=b")
+    set_policy(("Allow", "s3:*", "*"), ("Deny", *denial))
+    assert {thrown(guest.rename(source, "new")) for source in ("d/x", "d")} == {"AccessControlException"}
 
 
 def test_a_delete_tells_nothing_of_folders_to_a_user_who_may_not_list(guest, set_policy, fs, bucket):
