@@ -50,6 +50,7 @@ class Signal(StrEnum):
     OTHER_GENERATION = "OtherGeneration"  # `detail` is the shard's `BucketInfo`.
     NO_SHARD = "NoShard"
     COUNT_USAGE = "CountUsage"  # `detail` is the number of bytes that the call would add.
+    BEING_COUNTED = "BeingCounted"
     LINKED = "Linked"  # `detail` is the name's head, which points to a shared one.
     MOVE_OVER = "MoveOver"
 

@@ -13,6 +13,7 @@ from crushstore.namespace.links import drop_link
 from crushstore.namespace.move_calls import Fence, Parcel, ReadParcels
 from crushstore.namespace.moves import Move, gather_all
 from crushstore.namespace.names import KEY_BYTES, shared_key, twin_of
+from crushstore.namespace.quota import check_room
 from crushstore.namespace.reader import Reader
 from crushstore.namespace.records import Details, Head
 from crushstore.namespace.route import Route
@@ -44,6 +45,7 @@ class _Names:
         self._sources = list(sources)
         self.move = Move(route.session, list(dict.fromkeys(itertools.chain(*self._names.values()))))
         self._slots = asyncio.Semaphore(_PARALLEL_SHARDS)
+        self._copied_bytes = 0
 
     def _shards(self, name: bytes) -> list[str]:
         return self._table.names if _is_folder(name) else [self.route.shard_of(name)]
@@ -99,8 +101,8 @@ class _Names:
         session, file = self.route.session, parcel.file
         if file.head.link:
             file = await self.route.call(GetFile(0, shared_key(file.head.file_id)))
-        if self._table.info.settings.quota_bytes is not None:
-            await self.route.make_room(file.head.size, parcel.key)
+        self._copied_bytes += file.head.size
+        await check_room(self.route, self._table, self._copied_bytes)
         async with aclosing(Reader(self.route, parcel.key, file).stream()) as pieces:
             async for piece in pieces:
                 await stream.write(piece)

@@ -9,10 +9,11 @@ import msgspec
 
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.calls import GetUsage, KeyCall, SetCeiling, ShardCall
+from crushstore.namespace.calls import GetUsage, KeyCall, ShardCall
 from crushstore.namespace.codes import Code, Signal, refusal
 from crushstore.namespace.moves import Patience, gather_all
 from crushstore.namespace.names import key_hash
+from crushstore.namespace.quota import share_room
 from crushstore.namespace.records import Usage
 from crushstore.namespace.session import Session, Table
 from crushstore.wire.call import Result
@@ -51,7 +52,7 @@ class Route:
         return table.names[bisect_right(table.lows, key_hash(key)) - 1]
 
     async def call(self, call: KeyCall[Result]) -> Result:
-        patience = None
+        patience, has_queued = None, False
         counting: asyncio.Lock | None = None
         while True:
             table = self.table
@@ -71,11 +72,16 @@ class Route:
             if signal.code != Signal.COUNT_USAGE:
                 await self._overcome(signal, shard, table, patience)
                 continue
-            # The lock is kept until the call has been tried again, so that two are not promised the same room.
             patience.check()
+            if table.counting.locked() and not has_queued:
+                # The count that is under way will most likely leave room for this call too.
+                async with table.counting:
+                    has_queued = True
+                continue
+            # The lock is kept until the call has been tried again, so that the next count does not take its room.
             await table.counting.acquire()
             try:
-                await self.make_room(int(signal.detail), call.key)
+                await self._make_room(int(signal.detail), call.key, patience)
             except BaseException:
                 table.counting.release()
                 raise
@@ -128,25 +134,6 @@ class Route:
     async def shard_usage(self, table: Table) -> list[Usage]:
         return await gather_all(self.call_shard(table, shard, GetUsage(0)) for shard in table.names)
 
-    async def make_room(self, needed: int, key: bytes) -> None:
-        """Count the bucket, then share what is left of its quota among the shards, with `needed` for that of `key`."""
-
-        async def attempt(table: Table, again: bool) -> None:
-            quota = table.info.settings.quota_bytes
-            if quota is None:
-                return
-            used = [usage.bytes for usage in await self.shard_usage(table)]
-            spare = quota - sum(used) - needed
-            if spare < 0:
-                raise refusal(
-                    Code.QUOTA_EXCEEDED,
-                    f"the bucket {table.info.name} holds {sum(used)} bytes, and {needed} more would pass its quota "
-                    f"of {quota}",
-                )
-            used[bisect_right(table.lows, key_hash(key)) - 1] += needed
-            await gather_all(
-                self.call_shard(table, shard, SetCeiling(0, own + spare // len(used)))
-                for shard, own in zip(table.names, used, strict=True)
-            )
-
-        await self.retrying(attempt)
+    async def _make_room(self, needed: int, key: bytes, patience: Patience) -> None:
+        if not await self.retrying(lambda table, _: share_room(self, table, needed, self.shard_of(key))):
+            await patience.pause()

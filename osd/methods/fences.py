@@ -205,5 +205,5 @@ def finish_move(shard: Shard, call: FinishMove) -> bool:
         shard.save_state(replace(shard.state, folder_moves=shard.state.folder_moves ^ call.move.number))
     shard.delete(fence_record(call.move))
     shard.fences.remove(fence)
-    shard.ceiling = -1
+    shard.ceiling, shard.mark, shard.counted_until = -1, "", 0
     return True

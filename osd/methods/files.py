@@ -12,7 +12,6 @@ from crushstore.namespace.calls import (
     LookUp,
     PutFile,
     ReserveBlob,
-    SetCeiling,
     UpdateHead,
 )
 from crushstore.namespace.records import Condition, Deleted, Head, Usage, Written
@@ -126,9 +125,3 @@ def abandon_blob(shard: Shard, call: AbandonBlob) -> None:
 def get_usage(shard: Shard, call: GetUsage) -> Usage:
     shard.admit(call.generation)
     return msgspec.structs.replace(shard.usage)
-
-
-@shard_method
-def set_ceiling(shard: Shard, call: SetCeiling) -> None:
-    shard.admit(call.generation)
-    shard.ceiling = call.bytes

@@ -107,6 +107,8 @@ class Shard:
         self.changed = False
         self.ledger_changed = False
         self.ceiling = -1  # This shard's part of the quota. A client sets it when asked.
+        self.mark = ""  # Of the latest count of the bucket.
+        self.counted_until = 0.0
         self.watch: Watch | None = None
         self.split_floor = 0
         self._take(state)
@@ -184,9 +186,13 @@ class Shard:
         for name in Usage.__struct_fields__:
             setattr(self.usage, name, getattr(self.usage, name) + sign * getattr(change, name))
 
+    @property
+    def is_being_counted(self) -> bool:
+        return self.stored.serving_seconds < self.counted_until
+
     def require_room(self, added: int) -> None:
         if self.settings.quota_bytes is not None and added > 0 and self.usage.bytes + added > self.ceiling:
-            raise refusal(Signal.COUNT_USAGE, detail=b"%d" % added)
+            raise refusal(Signal.BEING_COUNTED if self.is_being_counted else Signal.COUNT_USAGE, detail=b"%d" % added)
 
     def wake_chore(self) -> None:
         if self.stored.get(CHORE_KEY) is None:

@@ -398,6 +398,43 @@ async def ciphertext_is_only_for_those_who_ask(rig, bucket):
     assert (await bucket.open("k", allow_encrypted=True)).data == b"secret"
 
 
+async def a_quota_is_exact_for_many_clients(rig, bucket):
+    await bucket.configure(lambda settings: replace(settings, quota_bytes=1000))
+    writers = [await rig.bucket() for _ in range(10)]
+    codes = await asyncio.gather(*(refusal_of(writers[n % 10].put(f"k{n}", bytes(25))) for n in range(100)))
+    assert (codes.count(None), codes.count(Code.QUOTA_EXCEEDED)) == (40, 60)
+
+
+async def a_stalled_count_hands_out_no_room(rig, bucket):
+    await bucket.configure(lambda settings: replace(settings, quota_bytes=30))
+    first, second = bucket.table.names[:2]
+    key = next(f"k{n}" for n in range(99) if bucket.shard_of(b"k%d" % n) == second)
+    other_key = next(f"k{n}" for n in range(99) if bucket.shard_of(b"k%d" % n) != second)
+
+    async def overtaken_at(call_type, shard):
+        """Once a client has got that far, another takes all the room."""
+        slow = await rig.bucket()
+        reached, resume = stall(slow.client, call_type, lambda name, _: name == shard)
+        put = asyncio.create_task(refusal_of(slow.put(key, bytes(30))))
+        await reached.wait()
+        await bucket.put(other_key, bytes(30))
+        resume.set()
+        assert await put == Code.QUOTA_EXCEEDED
+        await bucket.delete(other_key)
+        rig.new_term()
+
+    await overtaken_at(calls.EndCount, first)
+    await overtaken_at(calls.EndCount, second)
+    # Its mark on this shard is the latest, but what it read of the others is old.
+    await overtaken_at(calls.BeginCount, second)
+
+
+async def a_rename_that_copies_keeps_to_the_quota(rig, bucket):
+    await bucket.configure(lambda settings: replace(settings, versioning="enabled", quota_bytes=150))
+    await fill(bucket, {f"old/{n}": bytes(25) for n in range(4)})
+    assert await refusal_of(bucket.rename("old/", "new/")) == Code.QUOTA_EXCEEDED
+
+
 async def a_quota_is_exact_for_one_client(rig, bucket):
     await bucket.configure(lambda settings: replace(settings, quota_bytes=1000))
     codes = await asyncio.gather(*(refusal_of(bucket.put(f"k{n}", bytes(25))) for n in range(100)))

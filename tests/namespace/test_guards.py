@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from crushstore.errors import CrushstoreError
-from crushstore.namespace import blobs, holds, listing, route
+from crushstore.namespace import blobs, holds, listing, quota, renames, route
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.open_file import OpenFile
 from osd.methods import (
@@ -22,6 +22,7 @@ from osd.methods import (
     splits,
     sweeps,
 )
+from osd.methods import quota as osd_quota
 from tests.namespace import scenarios as s
 from tests.namespace.rig import play
 
@@ -59,6 +60,10 @@ GUARDS = [
     (s.a_failed_write_fails_the_flush, OpenFile._flush, "raise failure", "pass"),
     (s.ciphertext_is_only_for_those_who_ask, Bucket._refuse_encrypted, "head.details.encrypted", "False"),
     (s.a_quota_is_exact_for_one_client, shard.Shard.require_room, "self.ceiling", "self.settings.quota_bytes"),
+    (s.a_quota_is_exact_for_many_clients, osd_quota.begin_count, "= -1, f", "= 1000, f"),
+    (s.a_stalled_count_hands_out_no_room, osd_quota.end_count, "shard.mark != call.mark", "False"),
+    (s.a_stalled_count_hands_out_no_room, quota.share_room, "ends[first]):", "ends[first]) and False:"),
+    (s.a_rename_that_copies_keeps_to_the_quota, renames._Names._copy, "_copied_bytes +=", "_copied_bytes ="),
 ]
 
 
