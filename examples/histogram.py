@@ -11,9 +11,15 @@ source, output, field = sys.argv[1:]
 
 
 def mapper(line):
+    if not line.strip():
+        return
     try:
-        yield json.dumps(json.loads(line)[field]), 1
-    except (ValueError, KeyError, TypeError):
+        record = json.loads(line)
+    except ValueError as error:
+        raise ValueError(f"the line {line[:80]!r} is not JSON: {error}") from None
+    if isinstance(record, dict) and field in record:
+        yield json.dumps(record[field]), 1
+    else:
         mapreduce.count("histogram", "lines without the field")
 
 

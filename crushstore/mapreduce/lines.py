@@ -27,9 +27,16 @@ def whole_lines(pieces: Iterable[bytes], source: str) -> Iterator[bytes]:
 
 
 def clean_lines(pieces: Iterable[bytes], url: str, *, at_start: bool) -> Iterator[bytes]:
-    """An input file's lines, with no byte order mark and no CR before a newline."""
-    for block in whole_lines(_without_mark(pieces, url) if at_start else pieces, url):
-        yield block.replace(b"\r\n", b"\n") if b"\r" in block else block
+    """An input file's lines, with no byte order mark. As in Hadoop, a line ends with LF, CRLF or CR."""
+    return whole_lines(_with_newlines(_without_mark(pieces, url) if at_start else pieces), url)
+
+
+def _with_newlines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    after_return = False
+    for piece in filter(None, pieces):
+        text = piece.removeprefix(b"\n") if after_return else piece
+        after_return = piece.endswith(b"\r")
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def _without_mark(pieces: Iterable[bytes], url: str) -> Iterator[bytes]:

@@ -34,7 +34,7 @@ def test_word_count(cluster, fs, bucket):
 
 def test_histogram(cluster, fs, bucket):
     events = [{"status": 200}, {"status": 404}, {"status": 200}, {"other": 1}]
-    fs.pipe(f"{bucket}/events", "\n".join(map(json.dumps, events)).encode())
+    fs.pipe(f"{bucket}/events", "\n\n".join(map(json.dumps, events)).encode())
     done = python(cluster, "histogram.py", f"{bucket}/events", f"{bucket}/out", "status")
     assert (done.stdout, done.stderr) == ("200\t2\n404\t1\n", "lines without the field: 1\n")
 

@@ -57,6 +57,7 @@ def test_files_as_people_save_them_give_the_same_counts(put, run, text):
     same = {
         "in/clean": clean,
         "in/crlf": clean.replace(b"\n", b"\r\n"),
+        "in/cr": clean.replace(b"\n", b"\r"),
         "in/with a BOM é": b"\xef\xbb\xbf" + clean,
         "in/deep/no-newline": clean[:-1],
         "in/two-members.gz": gzip.compress(b"\xef\xbb\xbf" + clean[:3]) + gzip.compress(clean[3:]),
@@ -66,16 +67,16 @@ def test_files_as_people_save_them_give_the_same_counts(put, run, text):
     put(same | {"in/empty": b"", "in/empty.gz": b"", "in/bom": b"\xef\xbb\xbf", "in/latin": b"\xff\xfe caf\xe9\n"})
     put({"in/long": b"a\n" + long + b"\r\nb"})
     put(dict.fromkeys(("in/_SUCCESS", "in/.crc", "in/_logs/x", "in/folder/.y", "input"), b"hidden\n"))
-    expected = {b"a": 15, b"b": 8, "é".encode(): 7, b"\xff\xfe": 1, b"caf\xe9": 1, long: 1}
+    expected = {b"a": 17, b"b": 9, "é".encode(): 8, b"\xff\xfe": 1, b"caf\xe9": 1, long: 1}
     assert counts(text(run(WORDS, UNIQ, reducers=3))) == expected
 
 
 @pytest.mark.parametrize("split_bytes", [1, 2, 7])
 def test_each_line_is_seen_once_wherever_a_split_ends(put, run, text, split_bytes):
-    put({"in": b"\xef\xbb\xbfa\r\n\n\nlonger one\r\nb\nend"})
+    put({"in": b"\xef\xbb\xbfa\r\n\n\nlonger one\r\nb\r\rc\r\r\nend"})
     result = run("cat", reducers=0, split_bytes=split_bytes)
     assert result.maps >= 4
-    assert text(result) == b"a\n\n\nlonger one\nb\nend\n"
+    assert text(result) == b"a\n\n\nlonger one\nb\n\nc\n\nend\n"
 
 
 def test_a_shuffle_larger_than_its_buffer_is_merged_in_rounds(fs, put, run, text, monkeypatch):
