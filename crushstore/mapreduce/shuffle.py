@@ -20,12 +20,12 @@ from crushstore.mapreduce.job import JobError
 from crushstore.mapreduce.session import Session
 from crushstore.namespace.bucket import Bucket
 
-BUFFER_BYTES = 64 << 20
+BUFFER_BYTES = 16 << 20  # A larger one sorts no faster.
 RECORD_OVERHEAD_BYTES = 110
 COUNT_BYTES = 16 << 10  # Lines are counted this many at a time, so that they stay in the processor's cache.
-FRAME_BYTES = 128 << 10
-FRAME_RECORDS = 2048
-READ_BYTES = 256 << 10
+FRAME_BYTES = 32 << 10
+FRAME_RECORDS = 512
+READ_BYTES = 4 << 20  # For all the runs of a merge together.
 BLOCK_BYTES = 256 << 10
 FEW_REPEATS_BYTES = 2 << 10
 MERGE_WIDTH = 64
@@ -131,19 +131,32 @@ def partition(records: list[str], reducers: int) -> list[list[str]]:
     return parts
 
 
+class _Front:
+    """The next records of a run. It reads on once half a frame is left, so that each round of a merge takes many."""
+
+    def __init__(self, frames: Iterator[list[str]]) -> None:
+        self.records: list[str] = []
+        self._frames = frames
+        self._low = 0
+
+    def top_up(self) -> bool:
+        if len(self.records) <= self._low:
+            frame = next(self._frames, [])
+            self.records += frame
+            self._low = len(frame) // 2
+        return bool(self.records)
+
+
 def merge(sources: Iterable[Iterator[list[str]]]) -> Iterator[list[str]]:
-    """Each round takes from every source what is not above the lowest of their frames' ends."""
-    fronts = [(frame, source) for source in sources if (frame := next(source, None))]
-    while fronts:
-        bound = min(frame[-1] for frame, _ in fronts)
+    """Each round takes from every source what is not above the lowest of their fronts' ends."""
+    fronts = [_Front(source) for source in sources]
+    while fronts := [front for front in fronts if front.top_up()]:
+        bound = min(front.records[-1] for front in fronts)
         taken: list[str] = []
-        for frame, source in fronts:
-            if cut := bisect_right(frame, bound):
-                taken += frame[:cut]
-                del frame[:cut]
-                if not frame:
-                    frame += next(source, ())
-        fronts = [front for front in fronts if front[0]]
+        for front in fronts:
+            cut = bisect_right(front.records, bound)
+            taken += front.records[:cut]
+            del front.records[:cut]
         taken.sort()
         yield taken
 
@@ -180,15 +193,18 @@ class Runs:
         while len(waiting) > MERGE_WIDTH:
             waiting.sort(key=lambda segment: segment.end - segment.start)
             width = min(MERGE_WIDTH, len(waiting) - MERGE_WIDTH + 1)
-            waiting[:width] = self.store([merge(map(self._read, waiting[:width]))])
-        return merge(map(self._read, waiting))
+            waiting[:width] = self.store([self._merge(waiting[:width])])
+        return self._merge(waiting)
 
-    def _read(self, segment: Segment) -> Iterator[list[str]]:
+    def _merge(self, segments: Sequence[Segment]) -> Iterator[list[str]]:
+        return merge(self._read(segment, READ_BYTES // len(segments)) for segment in segments)
+
+    def _read(self, segment: Segment, step_bytes: int) -> Iterator[list[str]]:
         reader = self._session.run(self._bucket.open(segment.key))
         if reader.head.etag != segment.etag:
             raise JobError(f"{segment.key} was replaced while the job ran")
         buffer = bytearray()
-        for data in self._session.read(reader, segment.start, segment.end, READ_BYTES):
+        for data in self._session.read(reader, segment.start, segment.end, step_bytes):
             buffer += data
             while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
                 yield _decode_frame(buffer[4:end])
