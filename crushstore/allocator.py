@@ -1,10 +1,18 @@
-"""Memory settings for a process that moves chunks all day."""
+"""Memory for a process that moves chunks all day."""
 
 import ctypes
 
+PAGE_BYTES = 4096
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
+
+
+def page_ended(size: int) -> memoryview:
+    """Zeroed memory that ends on a page. So any whole pages at its end can go to a disk without a copy."""
+    spare = bytearray(size + PAGE_BYTES)
+    start = -(ctypes.addressof(ctypes.c_char.from_buffer(spare)) + size) % PAGE_BYTES
+    return memoryview(spare)[start : start + size]
 
 
 def reuse_large_buffers() -> None:

@@ -2,9 +2,8 @@
 
 import asyncio
 import functools
-import hashlib
 import re
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.blobs import Blob
@@ -14,7 +13,17 @@ from crushstore.namespace.links import call_with_condition
 from crushstore.namespace.records import Condition, Details, Part, Run, Written
 from crushstore.namespace.route import Route
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.hashes import Hash
+
 _OFFLOAD_BYTES = 256 << 10
+
+
+def _new_md5() -> "Hash":
+    """MD5 is a quarter of a large write's work, and this library's OpenSSL is often newer and faster than Python's."""
+    from cryptography.hazmat.primitives.hashes import MD5, Hash
+
+    return Hash(MD5())
 
 
 class Stream:
@@ -28,7 +37,7 @@ class Stream:
         self._buffered = 0
         self._hashed = 0  # How many of the buffered bytes.
         self._blob: Blob | None = None
-        self._md5 = hashlib.md5(usedforsecurity=False) if md5 else None
+        self._md5 = _new_md5() if md5 else None
         self._hashing: asyncio.Future[None] | None = None
         self._open = True
 
@@ -96,7 +105,7 @@ class Stream:
         await self._hash(self._pieces[0])
         if self._hashing:
             await self._hashing
-        return self._md5.digest()
+        return self._md5.copy().finalize()
 
     async def finish(self, inline_bytes: int) -> tuple[memoryview, Run | None]:
         """Return the bytes if they are few, and otherwise the run that names them, once its chunks are safe."""

@@ -1,8 +1,11 @@
 """Batches of messages as frames: four bytes of length, then a msgpack array."""
 
+import struct
+
 import msgspec
 from msgspec.structs import replace
 
+from crushstore.allocator import page_ended
 from crushstore.errors import CrushstoreError
 from crushstore.wire.messages import Append, Message, Reply, Request
 
@@ -12,6 +15,7 @@ _COPY_BYTES = 128 << 10
 _NIL = msgspec.Raw(b"\xc0")
 _BIN_32 = b"\xc6"
 
+_length_at = struct.Struct(">I").unpack_from
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Message]).decode
 
@@ -24,54 +28,73 @@ def encode_frame(messages: list[Message]) -> tuple[bytes | memoryview, ...]:
     """Senders flush after a large message, and its data is its last field. That is sent from where it lies."""
     last = messages[-1]
     if type(last) is Request and len(last.arguments) > _COPY_BYTES:
-        return _with_tail(messages, replace(last, arguments=_NIL), b"", memoryview(last.arguments))
+        return _with_tail(messages, replace(last, arguments=_NIL), last.arguments)
     if type(last) is Reply and len(last.result) > _COPY_BYTES:
-        return _with_tail(messages, replace(last, result=_NIL), b"", memoryview(last.result))
+        return _with_tail(messages, replace(last, result=_NIL), last.result)
     if type(last) is Append and last.values and (value := last.values[-1]) and len(value) > _COPY_BYTES:
-        header = _BIN_32 + len(value).to_bytes(4)
-        return _with_tail(messages, replace(last, values=[*last.values[:-1], None]), header, value)
+        return _with_tail(messages, replace(last, values=[*last.values[:-1], None]), value)
     body = _encode(messages)
     return len(body).to_bytes(_LENGTH_BYTES), body
 
 
 def _with_tail(
-    messages: list[Message], stand_in: Message, header: bytes, tail: memoryview
+    messages: list[Message], stand_in: Message, tail: msgspec.Raw | bytes | memoryview
 ) -> tuple[bytes | memoryview, ...]:
     """`stand_in` is the last message with a one-byte nil where the tail belongs."""
+    header = b"" if type(tail) is msgspec.Raw else _BIN_32 + len(tail).to_bytes(4)
     body = _encode([*messages[:-1], stand_in])[:-1] + header
-    return (len(body) + len(tail)).to_bytes(_LENGTH_BYTES), body, tail
+    return (len(body) + len(tail)).to_bytes(_LENGTH_BYTES), body, memoryview(tail)
+
+
+def _messages(body: bytes | memoryview) -> list[Message]:
+    try:
+        return _decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FrameError(f"a frame is malformed: {error}") from error
 
 
 class FrameReader:
-    def __init__(self) -> None:
-        self._pieces: list[bytes | memoryview] = []
-        self._have = 0
-        self._need = _LENGTH_BYTES
+    """Each frame gets memory of its own, which the large values in its messages point into."""
 
-    def feed(self, data: bytes) -> list[Message]:
-        """Return the messages of every frame that `data` completes."""
-        if self._pieces:
-            self._pieces.append(data)
-            self._have += len(data)
-            if self._have < self._need:
-                return []
-            data = b"".join(self._pieces)
-            self._pieces = []
-        view = memoryview(data)
+    def __init__(self) -> None:
+        # What is missing of a frame that has begun. A caller may read straight into it, and then call `filled`.
+        self.room: memoryview | None = None
+        self._body = memoryview(b"")
+        self._length = b""
+
+    def filled(self, count: int) -> list[Message]:
+        self.room = self.room and self.room[count:]
+        if self.room:
+            return []
+        body, self._body, self.room = self._body, memoryview(b""), None
+        return _messages(body)
+
+    def feed(self, data: bytes | memoryview) -> list[Message]:
+        """Return the messages of every frame that `data` completes. The caller may then reuse `data`."""
         messages: list[Message] = []
-        while view:
-            need = _LENGTH_BYTES
-            if len(view) >= need:
-                need += int.from_bytes(view[:_LENGTH_BYTES])
-                if need > MAX_FRAME_BYTES:
-                    raise FrameError(f"a frame of {need} bytes is over the limit of {MAX_FRAME_BYTES}")
-            if len(view) < need:
-                # A short tail is copied, so that it does not keep a large frame alive.
-                self._pieces, self._have, self._need = [view if not messages else bytes(view)], len(view), need
+        if self._length:
+            data, self._length = self._length + data, b""
+        start, size = 0, len(data)
+        while start < size:
+            if self.room:
+                count = min(len(self.room), size - start)
+                self.room[:count] = data[start : start + count]
+                messages += self.filled(count)
+            elif size - start < _LENGTH_BYTES:
+                self._length = bytes(data[start:])
                 break
-            try:
-                messages += _decode(view[_LENGTH_BYTES:need])
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise FrameError(f"a frame is malformed: {error}") from error
-            view = view[need:]
+            else:
+                (count,) = _length_at(data, start)
+                start += _LENGTH_BYTES
+                if count > size - start:
+                    self._begin(count)
+                    continue
+                messages += _messages(bytes(data[start : start + count]))
+            start += count
         return messages
+
+    def _begin(self, size: int) -> None:
+        if size >= MAX_FRAME_BYTES:
+            raise FrameError(f"a frame of {size} bytes is over the limit of {MAX_FRAME_BYTES}")
+        self.room = page_ended(size)
+        self._body = self.room.toreadonly()

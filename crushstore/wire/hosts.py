@@ -11,6 +11,7 @@ import msgspec
 from crushstore.placement.cluster_map import Address
 from crushstore.wire import tls
 from crushstore.wire.greeting import MAX_GREETING_BYTES, Greeting, objection
+from crushstore.wire.messages import Message
 from crushstore.wire.network import Connection, Listener, Receiver
 from crushstore.wire.sockets import SocketConnection, SocketNetwork
 
@@ -58,23 +59,23 @@ class _HostConnection(SocketConnection):
             self._network.callers.add(self)
         super().connection_made(transport)
 
-    def data_received(self, data: bytes) -> None:
+    def _begun(self, data: bytes | memoryview) -> list[Message]:
         if self._closed:
-            return
+            return []
         if self._greeting is not None:
             line, complete, data = (self._greeting + data).partition(b"\n")
             if not complete and len(line) <= MAX_GREETING_BYTES:
                 self._greeting = line
-                return
+                return []
             try:
                 reason = objection(self.peer.host, msgspec.json.decode(line, type=Greeting))
             except msgspec.DecodeError:
                 reason = f"host {self.peer.host} sent no greeting"
             if reason:
                 self.refuse(reason)
-                return
+                return []
             self._greeting = None
-        super().data_received(data)
+        return super()._begun(data)
 
     def refuse(self, reason: str) -> None:
         self._network.complain(reason)
@@ -83,6 +84,11 @@ class _HostConnection(SocketConnection):
     def close(self) -> None:
         self._network.callers.discard(self)
         super().close()
+
+
+def remote_host(connection: Connection) -> str | None:
+    """The host that the other end has proved to be. None if that is this one."""
+    return connection.peer.host if isinstance(connection, _HostConnection) else None
 
 
 class _Listeners:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,15 +16,27 @@ from crushstore.wire.network import Connection, Listener, Receiver
 
 _MAX_SOCKET_PATH_BYTES = 100
 _SEND_BUFFER_BYTES = 1 << 20
+_SCRATCH_BYTES = 128 << 10
 
 log = logging.getLogger(__name__)
 
 
-class SocketConnection(asyncio.Protocol):
+class _Scratch(threading.local):
+    """Where all of a thread's connections read the beginnings of frames."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(_SCRATCH_BYTES))
+
+
+_scratch = _Scratch()
+
+
+class SocketConnection(asyncio.BufferedProtocol):
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._loop = asyncio.get_running_loop()
         self._reader = FrameReader()
+        self._scratch = _scratch.view
         self._transport: asyncio.Transport | None = None
         self._queued: list[Message] = []
         self._early: list[bytes | memoryview] = []
@@ -66,15 +79,21 @@ class SocketConnection(asyncio.Protocol):
             transport.writelines(self._early)
             self._early = []
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._reader.room or self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            messages = self._reader.feed(data)
+            messages = self._reader.filled(nbytes) if self._reader.room else self._begun(self._scratch[:nbytes])
         except FrameError as error:
             log.warning("dropping a connection: %s", error)
             self.connection_lost(error)
             return
         if messages and not self._closed:
             self._receiver.received(self, messages)
+
+    def _begun(self, data: bytes | memoryview) -> list[Message]:
+        return self._reader.feed(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._closed:

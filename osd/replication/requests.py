@@ -23,7 +23,7 @@ from osd.store.database import RuinedError
 from osd.store.records import DamagedError
 
 _REQUEST_BYTES = 1024
-_FLUSH_BYTES = 1 << 20
+_FLUSH_BYTES = 128 << 10
 _BACKLOG_BYTES = 8 << 20
 _LEAST_WINDOW_BYTES = 1 << 20
 
@@ -33,8 +33,11 @@ _decode_failure = msgspec.msgpack.Decoder(tuple[str, str, bytes]).decode
 log = logging.getLogger(__name__)
 
 
-def _answer(number: int, failed: bool, result: bytes) -> Message:
-    return Failure(number, *_decode_failure(result)) if failed else Reply(number, msgspec.Raw(result))
+def _answer(number: int, failed: bool, result: Any) -> Message:
+    """`result` is encoded already, unless it is a view of plain bytes, which the frame encodes without a copy."""
+    if failed:
+        return Failure(number, *_decode_failure(result))
+    return Reply(number, msgspec.Raw(result) if type(result) is bytes else result)
 
 
 class Requests:
@@ -189,15 +192,18 @@ class Requests:
             leader.reply(connection, request, reply, len(result), context.monotonic())
         self._count_sent(connection, len(result))
 
-    def _run(self, found: Any, transaction: Transaction, request: Request, leader: Leader | None) -> tuple[bool, bytes]:
+    def _run(self, found: Any, transaction: Transaction, request: Request, leader: Leader | None) -> tuple[bool, Any]:
         call_type, decoder, handler = found
         try:
             if self._context.least_room <= 0 and call_type.effect == "write" and leader:
                 self._refuse_if_full(leader)
-            result = _encode(handler(transaction, decoder.decode(request.arguments)))
-            if call_type.effect == "read" and transaction.changes:
-                raise TypeError("a read changed its object")
-            return False, result
+            result = handler(transaction, decoder.decode(request.arguments))
+            if call_type.effect == "read":
+                if transaction.changes:
+                    raise TypeError("a read changed its object")
+                if type(result) is bytes:
+                    return False, memoryview(result)
+            return False, _encode(result)
         except MethodError as error:
             return True, _encode((error.code, str(error), error.detail))
         except DamagedError as error:
@@ -242,7 +248,7 @@ class Requests:
                 context.to_peer(primary, Suspect(error.address))
             return False
         if not failed:
-            connection.send(Reply(request.number, msgspec.Raw(result)))
+            connection.send(_answer(request.number, failed, result))
             self._count_sent(connection, len(result))
         return not failed
 

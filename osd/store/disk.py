@@ -1,7 +1,6 @@
 """What the store needs of a disk, and the real one."""
 
 import contextlib
-import ctypes
 import errno
 import fcntl
 import os
@@ -12,13 +11,13 @@ from typing import NamedTuple, Protocol
 
 import apsw
 
+from crushstore.allocator import PAGE_BYTES, page_ended
 from crushstore.folder import sync_folder
 
 DATABASE_NAME = "records.db"
 FILES_NAME = "values"
 _FOLDER_BITS = 12
 _DIRECT_BYTES = 512 << 10
-_ALIGN_BYTES = 4096
 _BALLAST_BYTES = 16 << 20
 
 
@@ -69,14 +68,31 @@ def _bypass_cache(descriptor: int) -> bool:
 
 def _aligned(parts: Sequence[bytes | memoryview]) -> memoryview:
     """Join the parts in memory that starts and ends on a block, as direct I/O demands."""
-    size = -(-sum(map(len, parts)) // _ALIGN_BYTES) * _ALIGN_BYTES
-    spare = bytearray(size + _ALIGN_BYTES)
-    joined = memoryview(spare)[-ctypes.addressof(ctypes.c_char.from_buffer(spare)) % _ALIGN_BYTES :][:size]
+    joined = page_ended(-(-sum(map(len, parts)) // PAGE_BYTES) * PAGE_BYTES)
     offset = 0
     for part in parts:
         joined[offset : offset + len(part)] = part
         offset += len(part)
     return joined
+
+
+def _write(descriptor: int, parts: Sequence[bytes | memoryview]) -> None:
+    done = os.pwritev(descriptor, parts, 0)
+    if done < sum(map(len, parts)):
+        rest = _aligned(parts)
+        while done < len(rest):
+            done += os.pwrite(descriptor, rest[done:], done)
+
+
+def _write_direct(descriptor: int, parts: Sequence[bytes | memoryview]) -> None:
+    """A value of whole pages that ended its frame lies on a page already. The kernel refuses any other."""
+    if len(parts[0]) % PAGE_BYTES == 0:
+        try:
+            return _write(descriptor, [parts[0], _aligned(parts[1:])])
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+    return _write(descriptor, [_aligned(parts)])
 
 
 class FolderDisk:
@@ -126,11 +142,9 @@ class FolderDisk:
         with open(path, "wb", buffering=0) as file:
             # Filling the page cache is most of what a large write costs, and replicas are seldom read.
             if cold and sum(map(len, parts)) >= _DIRECT_BYTES and _bypass_cache(file.fileno()):
-                parts = [_aligned(parts)]
-            for part in parts:
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[os.write(file.fileno(), rest) :]
+                _write_direct(file.fileno(), parts)
+            else:
+                _write(file.fileno(), parts)
             os.fdatasync(file.fileno())
 
     def remove_file(self, number: int) -> None:

@@ -35,6 +35,7 @@ LARGE = random.Random(0).randbytes(200_000)
     [
         Request(1, 2, 2, 1, 7, "name", "Method", msgspec.Raw(msgspec.msgpack.encode([LARGE, 5]))),
         Reply(1, msgspec.Raw(msgspec.msgpack.encode(LARGE))),
+        Reply(1, memoryview(LARGE)),
         Append(1, 2, 3, ENTRY, [None, memoryview(b"small"), memoryview(LARGE)]),
     ],
 )
@@ -42,6 +43,17 @@ def test_large_data_is_not_copied_and_the_bytes_are_the_same(last):
     _, *body = encode_frame([*MESSAGES, last])
     assert len(body[0]) < 2000
     assert b"".join(body) == msgspec.msgpack.encode([*MESSAGES, last])
+
+
+def test_a_frame_that_has_begun_is_read_in_place_and_keeps_nothing_of_the_callers_buffer():
+    sent = [Append(1, 2, 3, ENTRY, [memoryview(b"small")]), Append(1, 2, 3, ENTRY, [memoryview(LARGE)])]
+    stream, reader = b"".join(part for message in sent for part in encode_frame([message])), FrameReader()
+    scratch = bytearray(stream[:1000])
+    got = reader.feed(memoryview(scratch))
+    scratch[:] = bytes(1000)
+    reader.room[:] = stream[1000:]
+    assert got + reader.filled(5) + reader.filled(len(stream) - 1005) == sent
+    assert reader.room is None
 
 
 def test_damaged_streams_give_messages_or_a_frame_error():
