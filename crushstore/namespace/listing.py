@@ -1,5 +1,6 @@
 """Merges the shards' sorted rows into a page."""
 
+import asyncio
 import contextlib
 import math
 from bisect import bisect_left
@@ -18,11 +19,20 @@ from crushstore.namespace.route import Route
 from crushstore.namespace.session import Table
 
 MAX_LIMIT = 10_000
+_LARGE_ROWS = 256
+_STEPS_BETWEEN_PAGES = 4  # Of the event loop: enough for a request to be read and sent on.
 
 _Kind = Literal["files", "versions", "uploads"]
 _Rows = list[tuple[bytes, bytes]]
 _decode_head = msgspec.msgpack.Decoder(Head).decode
 _decode_upload = msgspec.msgpack.Decoder(Upload).decode
+
+
+async def _take_turn(route: Route) -> None:
+    """Pages that were built back to back would hold up every other request, and leave the OSDs idle meanwhile."""
+    async with route.session.page_turn:
+        for _ in range(_STEPS_BETWEEN_PAGES):
+            await asyncio.sleep(0)
 
 
 async def _merge(route: Route, table: Table, call: ListShard) -> tuple[_Rows, dict[str, set[int]]]:
@@ -34,11 +44,13 @@ async def _merge(route: Route, table: Table, call: ListShard) -> tuple[_Rows, di
     for shard, low in zip(table.names, table.lows, strict=True):
         # Keys fall evenly over the shards, so each is asked for its share and a margin for chance.
         share = call.limit * (shard_end(table.info, low) - low) / HASHES
-        limits[shard] = min(call.limit, int(share + 3 * math.sqrt(share)) + 2)
+        limits[shard] = min(call.limit, int(share + 2.5 * math.sqrt(share)) + 2)
     behind = table.names
     while True:
-        calls = [msgspec.structs.replace(call, start=rests[shard], limit=limits[shard]) for shard in behind]
-        pages = await gather_all(route.call_shard(table, *pair) for pair in zip(behind, calls, strict=True))
+        calls = {shard: msgspec.structs.replace(call, start=rests[shard], limit=limits[shard]) for shard in behind}
+        pages = await route.read_shards(table, calls)
+        if sum([len(page.positions) for page in pages]) > _LARGE_ROWS:
+            await _take_turn(route)
         for shard, page in zip(behind, pages, strict=True):
             rows.update(zip(page.positions, page.values, strict=True))
             moves[shard].add(page.folder_moves)
@@ -50,7 +62,7 @@ async def _merge(route: Route, table: Table, call: ListShard) -> tuple[_Rows, di
         full = len(positions) == call.limit
         behind = [shard for shard, rest in rests.items() if not full or rest <= positions[-1]]
         if not behind:
-            return [(position, rows[position]) for position in positions], moves
+            return list(zip(positions, map(rows.__getitem__, positions), strict=True)), moves
         for shard in behind:
             limits[shard] = min(4 * limits[shard], call.limit - bisect_left(positions, rests[shard]))
 
@@ -85,8 +97,9 @@ async def _page(
 
 async def _resolved(route: Route, heads: list[Head]) -> list[Head]:
     names = [index for index, head in enumerate(heads) if head.link]
-    for index, shared in zip(names, await gather_all(shared_head(route, heads[at]) for at in names), strict=True):
-        heads[index] = shared or heads[index]
+    if names:
+        for index, shared in zip(names, await gather_all(shared_head(route, heads[at]) for at in names), strict=True):
+            heads[index] = shared or heads[index]
     return heads
 
 

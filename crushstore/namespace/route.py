@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 import msgspec
@@ -99,6 +99,20 @@ class Route:
                     raise
                 patience = patience or Patience(self.session)
                 await patience.wait(error, shard)
+
+    async def read_shards(self, table: Table, calls: Mapping[str, ShardCall[Result]]) -> list[Result]:
+        """`call_shard` on many at once. It makes no task for each, and waits out fences one after another."""
+        for call in calls.values():
+            call.generation = table.generation
+        answers = await asyncio.gather(*map(self.client.call, calls, calls.values()), return_exceptions=True)
+        results = []
+        for shard, answer in zip(calls, answers, strict=True):
+            if isinstance(answer, MethodError) and answer.code == Signal.FENCED:
+                answer = await self.call_shard(table, shard, calls[shard])
+            if isinstance(answer, BaseException):
+                raise answer
+            results.append(answer)
+        return results
 
     async def retrying(self, attempt: Callable[[Table, bool], Awaitable[_T]]) -> _T:
         """Run work that spans shards until no signal stops it. It is told whether it has been tried before."""

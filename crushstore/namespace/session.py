@@ -44,6 +44,7 @@ class Session:
         self.tables: dict[str, Table] = {}
         self.write_slots = asyncio.Semaphore(tuning.total_chunks)
         self.read_ahead_bytes = tuning.total_chunks * tuning.chunk_bytes
+        self.page_turn = asyncio.Lock()
         self.helping: set[MoveId] = set()
         self.spare_moves: list[Begun] = []
         self.last_move_at = float("-inf")

@@ -1,10 +1,13 @@
 """One shard's part of a listing. Its cost follows the rows that it returns, whatever else the shard holds."""
 
+from itertools import chain
+
 from crushstore.namespace.calls import HasKeys, ListShard, ShardPage
 from crushstore.namespace.names import version_position
 from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, overlaps, shard_method
 from osd.methods.slot import Slot
 
+_FIRST_ROWS = 8
 _SCAN_ROWS = 128
 _PAGE_BYTES = 1 << 20
 _STRAY_ROWS = 4096
@@ -12,38 +15,46 @@ _STRAY_ROWS = 4096
 _Rows = list[tuple[bytes, bytes]]
 
 
+def _folded(rows: _Rows, kind: bytes, delimiter: bytes, skip: int) -> _Rows:
+    """Replace the rows under each common prefix by one for the prefix."""
+    folded: _Rows = []
+    for position, value in rows:
+        at = position.find(delimiter, skip, None if kind == HEAD else position.index(0))
+        if at < 0:
+            folded.append((position, value))
+        elif not folded or folded[-1] != (position[: at + len(delimiter)], b""):
+            folded.append((position[: at + len(delimiter)], b""))
+    return folded
+
+
 def _walk(shard: Shard, kind: bytes, call: ListShard, start: bytes) -> tuple[_Rows, bytes | None]:
     """Return rows from `start`, with each common prefix as one, and the position before which all are reported."""
     rows: _Rows = []
     end = kind + call.prefix + PAST
     delimiter, skip, strays = call.delimiter, len(call.prefix), shard.state.strays
-    batch = 8 if delimiter else _SCAN_ROWS
+    batch = _FIRST_ROWS if delimiter else _SCAN_ROWS
     page_bytes = seen = 0
     while len(rows) < call.limit and page_bytes < _PAGE_BYTES and seen < call.limit + _STRAY_ROWS:
         batch = min(batch, call.limit - len(rows))
         found = shard.stored.scan(kind + start, end, batch)
-        useful = len(rows)
-        for record, value in found:
-            position = record[1:]
-            if position < start:
-                continue
-            start = position + b"\0"
-            if strays and not shard.owns(record):
-                seen += 1
-                continue
-            if delimiter:
-                at = position.find(delimiter, skip, None if kind == HEAD else position.index(0))
-                if at >= 0:
-                    position, value = position[: at + len(delimiter)], b""
-                    start = position + PAST
-            rows.append((position, value))
-            page_bytes += len(record) + len(value)
+        if not found:
+            return rows, None
+        kept = [(record[1:], value) for record, value in found if not strays or shard.owns(record)]
+        seen += len(found) - len(kept)
+        start = found[-1][0][1:] + b"\0"
+        if delimiter and any(position.find(delimiter, skip) >= 0 for position, _ in kept):
+            kept = _folded(kept, kind, delimiter, skip)
+            if not kept[-1][1]:
+                start = max(start, kept[-1][0] + PAST)
+        rows += kept
+        page_bytes += sum(map(len, chain.from_iterable(kept)))
         if len(found) < batch:
             return rows, None
-        if delimiter:
-            # Read ahead among files, and hardly at all among large folders, whose contents are skipped.
-            useful = len(rows) - useful
-            batch = min(_SCAN_ROWS, 2 * batch) if useful == batch > 1 or (rows and rows[-1][1]) else max(1, useful)
+        # Read ahead among files, and hardly at all among large folders, whose contents are skipped.
+        if not kept or kept[-1][1]:
+            batch = min(_SCAN_ROWS, 16 * batch)
+        else:
+            batch = min(_SCAN_ROWS, 2 * batch) if len(kept) == batch > 1 else len(kept)
     return rows, start
 
 

@@ -56,7 +56,10 @@ class Transaction:
         return None if row is None else row[1]
 
     def scan(self, start: bytes, end: bytes, limit: int, *, reverse: bool = False) -> list[tuple[bytes, bytes]]:
-        return self._range(start, end, limit, reverse, self._records.value, bytes)
+        if self.changes or limit < 0:
+            return self._range(start, end, limit, reverse, self._records.value, bytes)
+        prefix = self._prefix
+        return self._records.items(prefix + start, prefix + min(end, CHORE_KEY), limit, reverse, len(prefix))
 
     def sizes(self, start: bytes, end: bytes, limit: int, *, reverse: bool = False) -> list[tuple[bytes, int]]:
         return self._range(start, end, limit, reverse, lambda row: row[1], len)

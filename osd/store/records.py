@@ -57,17 +57,36 @@ class Records:
         row = self.row(address)
         return None if row is None else self.value(row)
 
-    def rows(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> list[Row]:
+    def _between(self, start: bytes, end: bytes, limit: int, reverse: bool) -> list[Row]:
+        """The rows on both sides are checked. Those returned are not yet."""
         _check_address(self._execute(_AT, (end,)).get if reverse else self._execute(_BEFORE, (start,)).get)
         found = []
-        cursor = self._execute(_BACKWARD, (end, limit)) if reverse else self._execute(_FORWARD, (start, limit))
-        for row in cursor:
-            _check_address(row)
-            if not start <= row[0] < end:
+        for row in self._execute(_BACKWARD, (end, limit)) if reverse else self._execute(_FORWARD, (start, limit)):
+            if type(address := row[0]) is not bytes or not start <= address < end:
                 self._execute("")  # Ends the statement, which would otherwise hold up a checkpoint.
+                _check_address(row)
                 break
             found.append(row)
         return found
+
+    def rows(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> list[Row]:
+        found = self._between(start, end, limit, reverse)
+        for row in found:
+            _check_address(row)
+        return found
+
+    def items(self, start: bytes, end: bytes, limit: int, reverse: bool, skip: int) -> list[tuple[bytes, bytes]]:
+        """Each address without its first `skip` bytes, and its value. A sound value vouches for its address too."""
+        return [
+            (address[skip:], body)
+            if type(body) is bytes and size == len(body) and checksum_of(address, size, body) == checksum
+            else (address[skip:], self._checked_value((address, size, checksum, body)))
+            for address, size, checksum, body in self._between(start, end, limit, reverse)
+        ]
+
+    def _checked_value(self, row: Row) -> bytes:
+        _check_address(row)
+        return self.value(row)
 
     def value(self, row: Row, start: int = 0, end: int | None = None) -> bytes:
         address, size, checksum, body = row

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from crushstore.allocator import page_ended
 from crushstore.errors import CrushstoreError
 from osd import folder
 from osd.store import records as records_module
@@ -80,6 +81,7 @@ def test_agrees_with_a_dict_across_restarts(store, seed):
                 reverse = rng.random() < 0.5
                 wanted = sorted((at for at in model if address <= at < other), reverse=reverse)[:7]
                 assert [row[0] for row in store.records.rows(address, other, 7, reverse)] == wanted
+                assert store.records.items(address, other, 7, reverse, 0) == [(at, model[at]) for at in wanted]
             case "part" if address in model:
                 start = rng.randrange(len(model[address]) + 10)
                 end = start + rng.randrange(100_000)
@@ -108,6 +110,18 @@ def test_a_flipped_bit_in_a_value_is_an_error(store, size):
     store.damage(store.path / DATABASE_NAME, value[-60:])
     with pytest.raises(DamagedError):
         store.records.get(AT)
+    with pytest.raises(DamagedError):
+        store.records.items(*EVERYTHING, 1, False, 0)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize("size", [1 << 20, 600_001])
+def test_a_replica_stores_a_large_value_wherever_it_lies_in_memory(store, shift, size):
+    value = page_ended(size + shift)[:size]
+    value[:] = random.Random(0).randbytes(size)
+    store.records.write(AT, value, cold=True)
+    store.commit()
+    assert store.records.get(AT) == value
 
 
 def test_damage_in_a_file_spoils_only_its_block_and_the_file_is_kept(store):
@@ -146,6 +160,8 @@ def test_a_flipped_bit_in_a_key_never_reads_as_a_missing_record(store, monkeypat
         store.records.get(AT + keys[victim])
     with pytest.raises(RuinedError):
         store.records.rows(*EVERYTHING, 1000)
+    with pytest.raises(RuinedError):
+        store.records.items(*EVERYTHING, 1000, False, 0)
     monkeypatch.setattr(records_module, "_check_address", lambda row: None)
     assert store.records.get(AT + keys[victim]) is None
 
