@@ -7,6 +7,7 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +16,7 @@ from crushstore.mapreduce.job import JobError
 from crushstore.mapreduce.lines import clean_lines
 from crushstore.mapreduce.session import Session
 from crushstore.mapreduce.splits import Piece, readable_at
+from crushstore.namespace.calls import ReadListedFile
 from crushstore.namespace.reader import Reader
 
 SMALL_BYTES = 1 << 20
@@ -100,7 +102,19 @@ class SplitReader:
                 self.local_bytes += max(0, min(end, piece.end) - max(start, piece.start))
         return reader
 
+    async def _fetch_inline(self, piece: Piece) -> bytes:
+        bucket, key = await self._session.namespace.bucket(piece.bucket), piece.key.encode()
+        client, shard = bucket.client, bucket.shard_of(key)
+        data = await client.call(shard, ReadListedFile(key, piece.etag))
+        if any(client.map.osds[osd].host == self._session.host for osd in client.members(shard)):
+            self.local_bytes += len(data)
+        return data
+
     async def _fetch(self, piece: Piece) -> tuple[Piece, bytes]:
+        if piece.inline:
+            # If the file is no longer where or what it was, opening it finds out which.
+            with suppress(MethodError):
+                return piece, await self._fetch_inline(piece)
         reader = await self._open(piece)
         return piece, await reader.read(0, piece.size) if reader.data is None else reader.data
 

@@ -37,6 +37,7 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     etag: str
     start: int
     end: int
+    inline: bool = False  # The file's bytes are all with its head.
 
     @property
     def url(self) -> str:
@@ -120,15 +121,15 @@ async def _matching(bucket: Bucket, pattern: str) -> list[InputFile]:
 def readable_at(head: Head, blocks: list[BlockLocation]) -> list[tuple[int, int, tuple[str, ...]]]:
     """Ranges that cover a file, each with the hosts that can serve it.
 
-    Any copy may serve a chunk, which never changes. Bytes that are kept with the head come only from the primary.
+    Any copy may serve a chunk, or a small file whose ETag is known. The rest, as a hard link, needs the primary.
     """
-    copies = None if head.runs or head.pages else 1
+    copies = None if head.runs or head.pages or head.is_inline else 1
     return [(block.offset, block.offset + block.length, block.hosts[:copies]) for block in blocks]
 
 
 def _cut(file: InputFile, most_bytes: int, *, locate: bool) -> Iterator[tuple[Piece, dict[str, int]]]:
     bucket, key, head = file
-    whole = Piece(bucket.name, key, head.size, head.etag, 0, head.size)
+    whole = Piece(bucket.name, key, head.size, head.etag, 0, head.size, head.is_inline)
     ranges: list[tuple[int, int, tuple[str, ...]]] = [(0, head.size, ())]
     if locate and (blocks := bucket.block_locations(key, head)):
         ranges = readable_at(head, blocks)

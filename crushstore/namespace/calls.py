@@ -44,6 +44,14 @@ class GetFile(KeyCall[Found]):
     version: str | None = None
 
 
+class ReadListedFile(Call[bytes]):
+    """The bytes of a file that keeps them all with its head. The ETag says which, so any copy may answer."""
+
+    any_copy = True
+    key: bytes
+    etag: str
+
+
 class LookUp(KeyCall[tuple[Found | None, Head | None]]):
     """The file at `key`, and the head of the folder of that name."""
 

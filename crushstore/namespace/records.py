@@ -110,6 +110,12 @@ class Head(Record):
     def link_count(self) -> int:
         return len(self.links) or 1
 
+    @property
+    def is_inline(self) -> bool:
+        """Whether the body under this very key is the whole file, in the clear."""
+        elsewhere = self.runs or self.pages or self.link or self.links
+        return 0 < self.size == self.body_bytes and not (elsewhere or self.details.encrypted)
+
 
 class Condition(FrozenRecord, frozen=True):
     """What must hold of the current version, or of the one named, for a change to happen.

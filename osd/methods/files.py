@@ -11,12 +11,16 @@ from crushstore.namespace.calls import (
     GetUsage,
     LookUp,
     PutFile,
+    ReadListedFile,
     ReserveBlob,
     UpdateHead,
 )
+from crushstore.namespace.codes import Code, refusal
+from crushstore.namespace.names import key_hash
 from crushstore.namespace.records import Condition, Deleted, Head, Usage, Written
 from osd.methods import garbage, rules
-from osd.methods.shard import UNSAVED_PUTS, Shard, shard_method
+from osd.methods.registry import StoredObject, method
+from osd.methods.shard import BODY, HEAD, UNSAVED_PUTS, Shard, decode_head, shard_method
 from osd.methods.slot import Slot, enter
 
 
@@ -29,6 +33,16 @@ def get_head(shard: Shard, call: GetHead) -> Head:
 def get_file(shard: Shard, call: GetFile) -> Found:
     slot = enter(shard, call)
     return slot.whole(slot.require(call.version)[0])
+
+
+@method
+def read_listed_file(stored: StoredObject, call: ReadListedFile) -> bytes:
+    head = decode_head(value) if (value := stored.get(HEAD + call.key)) else None
+    if head and head.etag == call.etag and head.is_inline:
+        body = stored.get(BODY + head.body.to_bytes(8) + key_hash(call.key).to_bytes(4))
+        if body is not None:
+            return body
+    raise refusal(Code.PRECONDITION_FAILED, "this shard does not hold that file as it was listed")
 
 
 @shard_method
