@@ -49,6 +49,7 @@ class Client:
         self.on_map: Callable[[Layout], None] | None = None
         self._loop = asyncio.get_running_loop()
         self._monitors = list(monitors)
+        self._own_monitors = [monitor for monitor in monitors if monitor.host == environment.host]
         self._seeds = seeds
         self._epoch = 0
         self._number = 0
@@ -121,7 +122,8 @@ class Client:
             return
         self.layout = Layout(cluster_map, self.layout if self._epoch else None)
         self.map, self._epoch = cluster_map, cluster_map.epoch
-        self._monitors = list(cluster_map.monitors) or self._monitors
+        # After `recover`, the map on an OSD's disk may name none but lost monitors.
+        self._monitors = list(dict.fromkeys([*cluster_map.monitors, *self._own_monitors])) or self._monitors
         while self._strangers:
             self._strangers.pop().connection.close()
         if not self._started.done():
