@@ -6,36 +6,20 @@ import logging
 import os
 import socket
 
-import uvicorn
 import uvloop
 
 from crushstore.folder import find
 from monitors.manager.app import create_app
+from monitors.manager.server import new_server
 from monitors.manager.state import Manager
 
 IDLE_SECONDS = 15 * 60
-GRACE_SECONDS = 5
-MOST_CONNECTIONS = 1024
 
 
 async def _serve(options: argparse.Namespace) -> None:
     manager = Manager(find(options.dir))
     app = create_app(manager)
-    config = uvicorn.Config(
-        app,
-        http="h11",  # It bounds the size of a request's head.
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,  # The link of a download is a secret.
-        server_header=False,
-        proxy_headers=False,
-        limit_concurrency=MOST_CONNECTIONS,
-        timeout_graceful_shutdown=GRACE_SECONDS,
-        ssl_certfile=options.cert,
-        ssl_keyfile=options.key,
-    )
-    server = uvicorn.Server(config)
+    server = new_server(app, options.cert, options.key)
     serving = asyncio.create_task(server.serve([socket.socket(fileno=options.fd)]))
     try:
         while not serving.done() and app.idle_seconds < options.idle_seconds:

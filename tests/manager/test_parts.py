@@ -1,13 +1,19 @@
+import asyncio
+import socket
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+import uvloop
+from starlette.responses import Response
 
 from crushstore.admin.hosts import SILENCE_SECONDS, HostReport, ReportHost
 from crushstore.errors import CrushstoreError
 from crushstore.folder import Folder
 from crushstore.gateway_counters import GatewayCounters, OperationCounters
 from monitors.host_reports import HostReports
+from monitors.manager import server
 from monitors.manager.history import History, quantile
 from monitors.manager.tokens import LIFETIME_SECONDS, Tokens
 
@@ -78,3 +84,32 @@ def test_a_host_that_stops_reporting_is_silent_until_it_is_removed():
     assert silence() == {"gateway": True, "disks": True}
     del hosts["gateway"]
     assert silence() == {"disks": True}
+
+
+@pytest.mark.parametrize("first", [b"", b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"], ids=["at once", "after an answer"])
+@pytest.mark.parametrize("drip", [b"", b"G"], ids=["silent", "slow"])
+def test_a_caller_that_never_ends_its_head_is_dropped_but_a_slow_answer_is_not(monkeypatch, first, drip):
+    monkeypatch.setattr(server, "HEAD_SECONDS", 0.1)
+
+    async def app(*arguments):
+        await asyncio.sleep(0.2)
+        await Response("the answer")(*arguments)
+
+    async def call():
+        listening, web, heard = socket.create_server(("127.0.0.1", 0)), server.new_server(app), b""
+        web.config.timeout_keep_alive = 1000
+        serving = asyncio.create_task(web.serve([listening]))
+        reader, writer = await asyncio.open_connection(*listening.getsockname())
+        writer.write(first)
+        async with asyncio.timeout(30):
+            with suppress(ConnectionError):
+                while not reader.at_eof():
+                    writer.write(drip)
+                    with suppress(TimeoutError):
+                        heard += await asyncio.wait_for(reader.read(1000), 0.03)
+        writer.close()
+        web.should_exit = True
+        await serving
+        return heard
+
+    assert uvloop.run(call()).endswith(b"the answer") == bool(first)
