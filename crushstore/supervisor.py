@@ -1,18 +1,21 @@
 """What commands can ask of this host's supervisor."""
 
 import asyncio
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 
 from crushstore.errors import CrushstoreError
-from crushstore.folder import Folder, environment
+from crushstore.folder import Folder, NotRunningError, environment
 from crushstore.placement.cluster_map import Address
 from crushstore.wire.messages import Failure, Message, Reply, Request
 from crushstore.wire.network import Connection
 
-SOCKET = "supervisor"
+NAME = SOCKET = "supervisor"
+_LIST_SECONDS = 10
 
 Result = TypeVar("Result")
 State = Literal["running", "restarting", "stopped", "failed", "idle"]
@@ -87,7 +90,15 @@ async def _ask(folder: Folder, order: Order, result: type[Result], timeout_secon
 
 
 async def daemons(folder: Folder) -> list[Daemon]:
-    return await _ask(folder, ListDaemons(), list[Daemon], timeout_seconds=10)
+    deadline = time.monotonic() + _LIST_SECONDS
+    while True:
+        try:
+            return await _ask(folder, ListDaemons(), list[Daemon], _LIST_SECONDS)
+        except NotRunningError:
+            # A supervisor that is being replaced keeps its lock, and listens again in a moment.
+            if not folder.supervisor_pid() or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)
 
 
 async def add_osd(folder: Folder, path: Path | None = None, weight: int | None = None) -> int:
@@ -111,6 +122,14 @@ async def forget_osd(folder: Folder, osd_id: int) -> None:
 
 async def restart(folder: Folder, name: str) -> None:
     await _ask(folder, Restart(name), type(None))
+
+
+async def restart_supervisor(folder: Folder) -> None:
+    """Its daemons go on running."""
+    # It never answers: its connections close as it becomes the new one.
+    with suppress(NotRunningError):
+        await restart(folder, NAME)
+    await daemons(folder)
 
 
 async def reload(folder: Folder) -> None:

@@ -12,6 +12,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
+import msgspec
+
 from crushstore.folder import EXIT_DO_NOT_RESTART
 from crushstore.supervisor import Daemon, State
 
@@ -36,6 +38,35 @@ class Program:
     on_demand: bool = False
 
 
+class Bequest(msgspec.Struct):
+    """A running daemon, as one supervisor leaves it to the next."""
+
+    pid: int
+    output: int  # The descriptor of its pipe.
+    restarts: int
+
+
+class _Inherited:
+    """What `Child` uses of `Popen`, for a process that the last supervisor started."""
+
+    def __init__(self, bequest: Bequest) -> None:
+        self.pid = bequest.pid
+        self.stdout = os.fdopen(bequest.output, "rb")
+        self._code: int | None = None
+
+    def poll(self) -> int | None:
+        if self._code is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            self._code = os.waitstatus_to_exitcode(ended[1])
+        return self._code
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+_Process = subprocess.Popen[bytes] | _Inherited
+
+
 @asynccontextmanager
 async def _reading(pipe: IO[bytes]) -> AsyncIterator[asyncio.StreamReader]:
     reader = asyncio.StreamReader()
@@ -48,7 +79,9 @@ async def _reading(pipe: IO[bytes]) -> AsyncIterator[asyncio.StreamReader]:
 
 
 class Child:
-    def __init__(self, name: str, program: Program, output: logging.Logger, shared_lock: int) -> None:
+    def __init__(
+        self, name: str, program: Program, output: logging.Logger, shared_lock: int, bequest: Bequest | None = None
+    ) -> None:
         self.name = name
         self.program = program
         self.output = output
@@ -58,13 +91,22 @@ class Child:
         self._reason = ""
         self._last_line = ""
         self._restarts = 0
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
+        if bequest:
+            self._state, self._restarts, self._process = "running", bequest.restarts, _Inherited(bequest)
+            self.ready.set()
         self._stopping = asyncio.Event()
         self._task = asyncio.create_task(self._keep_running())
 
     def describe(self) -> Daemon:
         pid = self._process.pid if self._process else None
         return Daemon(self.name, pid, self._state, self._reason, self._restarts)
+
+    def bequest(self) -> Bequest | None:
+        process = self._process
+        if process is None or process.stdout is None or process.stdout.closed or process.poll() is not None:
+            return None
+        return Bequest(process.pid, process.stdout.fileno(), self._restarts)
 
     async def stop(self) -> None:
         self._stopping.set()
@@ -81,10 +123,10 @@ class Child:
 
     async def _keep_running(self) -> None:
         quick_exits = 0
-        while await self._is_wanted():
+        while self._process or await self._is_wanted():
             started = time.monotonic()
             try:
-                code = await self._run_once()
+                code = await (self._outlive(self._process) if self._process else self._run_once())
             except OSError as error:
                 code, self._last_line = 1, str(error)
             if self._stopping.is_set():
@@ -128,14 +170,17 @@ class Child:
                 os.close(ready_writer)
             self._state = "running"
             log.info("%s started with pid %d", self.name, process.pid)
-            try:
-                await asyncio.gather(self._await_ready(ready_pipe), self._copy_output(process))
-                # Its output closes a moment before it can be reaped.
-                while (code := process.poll()) is None:
-                    await asyncio.sleep(0.005)
-            finally:
-                self._process = None
-        return code
+            return (await asyncio.gather(self._outlive(process), self._await_ready(ready_pipe)))[0]
+
+    async def _outlive(self, process: _Process) -> int:
+        try:
+            await self._copy_output(process)
+            # Its output closes a moment before it can be reaped.
+            while (code := process.poll()) is None:
+                await asyncio.sleep(0.005)
+            return code
+        finally:
+            self._process = None
 
     def _spawn(self, ready_writer: int) -> subprocess.Popen[bytes]:
         supervisor = os.getpid()
@@ -166,7 +211,7 @@ class Child:
             if await reader.read(1) or not self.program.signals_ready:
                 self.ready.set()
 
-    async def _copy_output(self, process: subprocess.Popen[bytes]) -> None:
+    async def _copy_output(self, process: _Process) -> None:
         if process.stdout is None:
             return
         async with _reading(process.stdout) as reader:

@@ -23,6 +23,7 @@ from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.folder import Config, Folder, new_client
 from crushstore.placement.cluster_map import Address
 from deploy import banner, create, ports, readiness, reporting, shutdown
+from deploy.handover import STOP_SIGNALS, Handover
 from deploy.logs import rotating_handler
 from deploy.supervisor import Supervisor
 
@@ -55,9 +56,10 @@ def run(start: Start) -> int:
     start.plan()
     release_parent = detach.fork(folder.logs / "supervisor.log") if start.detached else None
     folder.make_private_folders()
-    if locks.acquire(folder.supervisor_lock) is None:
+    supervisor_lock = locks.acquire(folder.supervisor_lock)
+    if supervisor_lock is None:
         raise _already_running(folder)
-    logging.basicConfig(level=logging.INFO, handlers=[rotating_handler(folder.logs / "supervisor.log")])
+    _open_log(folder)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     uvloop.run(shutdown.daemons_gone(folder))
@@ -68,33 +70,52 @@ def run(start: Start) -> int:
     listening = ports.open_ports(config)
     ports.check_daemon_ports(config)
     start.store(folder, config)
-    uvloop.run(_Host(start, listening, daemons_lock, release_parent).serve())
+    held = Handover(supervisor_lock, daemons_lock, [port.fileno() for port in listening or ()], {})
+    uvloop.run(_Host(folder, listening, held, start, release_parent).serve())
     return 0
+
+
+def resume(folder: Folder, held: Handover) -> None:
+    """Go on from where the last supervisor in this process left off."""
+    _open_log(folder)
+    listening = ports.Ports(*(socket.socket(fileno=port) for port in held.ports)) if held.ports else None
+    uvloop.run(_Host(folder, listening, held).serve())
+
+
+def _open_log(folder: Folder) -> None:
+    logging.basicConfig(level=logging.INFO, handlers=[rotating_handler(folder.logs / "supervisor.log")])
 
 
 class _Host:
     def __init__(
-        self, start: Start, listening: ports.Ports | None, daemons_lock: int, release: Callable[[int], None] | None
+        self,
+        folder: Folder,
+        listening: ports.Ports | None,
+        held: Handover,
+        start: Start | None = None,
+        release: Callable[[int], None] | None = None,
     ) -> None:
         self._start = start
-        self._folder = start.folder
+        self._folder = folder
         self._listening = listening
-        self._daemons_lock = daemons_lock
+        self._held = held
         self._release_parent = release
         # Taken away, or etcd would report in our place.
         self._systemd_socket = os.environ.pop("NOTIFY_SOCKET", "")
 
     async def serve(self) -> None:
-        await self._prepare_certificate()
+        if self._start:
+            await self._prepare_certificate()
         client = new_client(self._folder)
-        supervisor = Supervisor(self._folder, client, self._listening, self._daemons_lock)
+        supervisor = Supervisor(self._folder, client, self._listening, self._held)
         address = Address(client.environment.host, orders.SOCKET)
         listener = await client.environment.network.listen(address, supervisor)
         working = asyncio.create_task(self._work(supervisor))
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             # Under nohup, a hang-up must stay ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
             with suppress(asyncio.CancelledError):
                 await working
@@ -124,16 +145,21 @@ class _Host:
             tasks.create_task(self._keep_in_touch(supervisor, in_touch))
             if self._folder.config().address:
                 tasks.create_task(reporting.keep_reporting(supervisor, in_touch))
-            if self._start.new_osds:
-                await readiness.until_in_touch(supervisor, in_touch)
             tasks.create_task(self._follow_rack(supervisor, in_touch))
-            for path in self._start.new_osds:
-                await supervisor.obey(orders.AddOsd(str(path), None))
-            started = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
-            _tell_systemd(self._systemd_socket)
-            if self._release_parent:
-                self._release_parent(0 if started else 1)
+            if self._start:
+                await self._come_up(supervisor, in_touch, self._start.new_osds)
+            supervisor.has_started = True
             await asyncio.Event().wait()
+
+    async def _come_up(self, supervisor: Supervisor, in_touch: asyncio.Event, new_osds: Sequence[Path]) -> None:
+        if new_osds:
+            await readiness.until_in_touch(supervisor, in_touch)
+        for path in new_osds:
+            await supervisor.obey(orders.AddOsd(str(path), None))
+        started = await self._announce(supervisor, await readiness.until_serving(supervisor, in_touch))
+        _tell_systemd(self._systemd_socket)
+        if self._release_parent:
+            self._release_parent(0 if started else 1)
 
     async def _keep_in_touch(self, supervisor: Supervisor, in_touch: asyncio.Event) -> None:
         await supervisor.client.start(patient=True)

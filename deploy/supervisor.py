@@ -14,8 +14,9 @@ from crushstore.folder import Folder, LocalOsd
 from crushstore.supervisor import Daemon
 from crushstore.wire.messages import Failure, Message, Reply, Request
 from crushstore.wire.network import Connection
-from deploy import disks
-from deploy.child import STOP_SECONDS, Child, Program
+from deploy import disks, handover
+from deploy.child import STOP_SECONDS, Bequest, Child, Program
+from deploy.handover import Handover
 from deploy.logs import daemon_log
 from deploy.ports import Ports
 from deploy.programs import STOP_ORDER, programs
@@ -24,17 +25,22 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, folder: Folder, client: Client, ports: Ports | None, daemons_lock: int) -> None:
+    def __init__(self, folder: Folder, client: Client, ports: Ports | None, held: Handover) -> None:
         self.folder = folder
         self.client = client
         self.children: dict[str, Child] = {}
+        self.has_started = False  # Until then `up`, or systemd, waits for word that a successor would not send.
         self._ports = ports
-        self._daemons_lock = daemons_lock
+        self._held = held
         self._logs: dict[str, logging.Logger] = {}
         # Orders that change anything take turns, and none runs once `stop` has had its turn.
         self._turn = asyncio.Lock()
         self._stopped = False
         self._answering: set[asyncio.Task[None]] = set()
+        # An inherited daemon passes for what this release would start, so that none is replaced before its turn.
+        wanted = programs(folder, folder.config(), ports)
+        for name, bequest in held.children.items():
+            self.children[name] = self._start(name, wanted.get(name, Program(())), bequest)
 
     def daemons(self) -> list[Daemon]:
         stopped = [Daemon(f"osd.{osd.id}", None, "stopped") for osd in self.folder.config().osds if osd.stopped]
@@ -60,10 +66,14 @@ class Supervisor:
                 names = [name for name in self.children if name.partition(".")[0] == kind]
                 await asyncio.gather(*(self.children[name].stop() for name in names))
 
-    def _start(self, name: str, program: Program) -> Child:
+    def _start(self, name: str, program: Program, bequest: Bequest | None = None) -> Child:
         if name not in self._logs:
             self._logs[name] = daemon_log(self.folder.logs, name)
-        return Child(name, program, self._logs[name], self._daemons_lock)
+        return Child(name, program, self._logs[name], self._held.daemons_lock, bequest)
+
+    def _handover(self) -> Handover:
+        running = {name: bequest for name, child in self.children.items() if (bequest := child.bequest())}
+        return replace(self._held, children=running)
 
     async def _replace(self, name: str, program: Program) -> None:
         old = self.children[name]
@@ -118,6 +128,12 @@ class Supervisor:
                         await self.children.pop(child.name).stop()
                 case orders.ForgetOsd(osd_id):
                     self._save_osd(osd_id, None)
+                case orders.Restart(orders.NAME):
+                    if not self.has_started:
+                        raise CrushstoreError("this host is still starting.\nTry again in a moment.")
+                    await handover.rehearse(self.folder, self._handover())
+                    log.info("handing over to a new supervisor")
+                    handover.hand_over(self.folder, self._handover())
                 case orders.Restart(name):
                     if name not in self.children:
                         raise CrushstoreError(f"no daemon named {name!r} runs on this host")

@@ -19,13 +19,18 @@ def open_cluster(new_cluster, *arguments, address="127.0.0.1", prefix=()):
 def join(new_cluster, first, name, address, *arguments, osds=1, prefix=()):
     host = new_cluster(start=False, prefix=prefix)
     data = [word for number in range(osds) for word in ("--data", host.directory / f"disk{number}")]
-    token = first.run("token").stdout.strip()
+    token = first.run("token", *{"--monitor"} & set(arguments)).stdout.strip()
     host.run("join", token, "--name", name, "--host", address, "--port", host.port, "--detach", *data, *arguments)
     return host
 
 
 def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True)
+
+
+def _enter(namespace):
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 class Network:
@@ -77,11 +82,15 @@ class Network:
         finally:
             subprocess.run([*self.prefix(number), "nft", "delete", "table", "ip", "cut"], check=True)
 
-    def enter_switch(self):
-        """Move the calling thread, and no other, onto the switch."""
-        with open(f"/run/netns/{self.switch}") as namespace:
-            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    @contextmanager
+    def on_switch(self):
+        """The calling thread, and those that it starts meanwhile, reach every host."""
+        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{self.switch}") as switch:
+            _enter(switch)
+            try:
+                yield
+            finally:
+                _enter(home)
 
     def close(self):
         for name in self._made:

@@ -8,7 +8,7 @@ import msgspec
 
 from crushstore.folder import Folder
 from crushstore.gateway_counters import GatewayCounters, read_counters
-from crushstore.supervisor import Daemon
+from crushstore.supervisor import NAME, Daemon
 from crushstore.wire.call import Call
 
 REPORT_SECONDS = 2.0
@@ -51,5 +51,5 @@ def _measure(daemon: Daemon) -> Process:
 def local_report(folder: Folder, host: str, daemons: list[Daemon]) -> HostReport:
     pids = {daemon.pid for daemon in daemons}
     gateways = [counters for counters in read_counters(folder) if counters.pid in pids]
-    supervisor = Daemon("supervisor", folder.supervisor_pid(), "running")
+    supervisor = Daemon(NAME, folder.supervisor_pid(), "running")
     return HostReport(host, [_measure(daemon) for daemon in (supervisor, *daemons)], gateways)

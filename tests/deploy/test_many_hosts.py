@@ -6,15 +6,19 @@ import signal
 import socket
 import subprocess
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
+import uvloop
 
+from benchmarks.checked_load import MARKER, CheckedLoad
+from crushstore.folder import connect
 from tests.cluster import eventually, needs
-from tests.deploy.register_load import MARKER, RegisterLoad
 from tests.hosts import Network, join, open_cluster
+from tests.manager.rig import client, total
 
 GUIDE = Path(__file__).parents[2] / "docs" / "deploy.md"
 EVERY_PROTOCOL = 3
@@ -27,28 +31,60 @@ def network():
         yield made
 
 
+@contextmanager
+def under_load(network, *gateways):
+    with network.on_switch():
+        # The pause leaves the processor to the daemons.
+        load = CheckedLoad([host.aws for host in gateways], uuid.uuid4().hex, 4, 0.1, pause_seconds=0.02, may_fail=True)
+        with load:
+            load.advance(10)
+            yield load
+        assert load.faults == []
+        assert load.read_everything() == []
+
+
+def spreads(host):
+    """Each way in which some PG's copies are divided among hosts."""
+
+    async def look():
+        with closing(await connect(host.directory)) as here:
+            return [[here.map.osds[osd].host for osd in here.layout.members(pg)] for pg in here.layout.pgs]
+
+    host.wait()
+    return {tuple(sorted(map(place.count, set(place)))) for place in uvloop.run(look())}
+
+
 @pytest.fixture(scope="module")
-def hosts(network, new_module_cluster):
+def growth(network, new_module_cluster):
+    """The hosts by number, the spreads after the first, second and third, and the requests that failed meanwhile."""
+
     def gateway(number):
         return "--gateway", "--listen", network.address(number), "--plain-http"
 
-    first = open_cluster(new_module_cluster, "--osds", 1, *gateway(1), **network.add_host(1))
-    first.run("monitor", "use-etcd")
-    roles = {2: ["--monitor"], 3: ["--monitor"], 4: gateway(4)}
+    def add(number, *role):
+        address, prefix = network.add_host(number).values()
+        made[number] = join(new_module_cluster, first, f"h{number}", address, "--worker", *role, prefix=prefix)
+        return spreads(first)
+
+    first = open_cluster(new_module_cluster, *gateway(1), **network.add_host(1))
     made = {1: first}
-    for number, role in roles.items():
-        place = network.add_host(number)
-        made[number] = join(new_module_cluster, first, f"h{number}", place["address"], *role, prefix=place["prefix"])
-    first.run("config", "set", "copies", 3)
-    first.wait()
-    return made
+    with under_load(network, first) as early:
+        first.run("monitor", "use-etcd")
+        seen = [spreads(first), add(4, *gateway(4))]
+    with under_load(network, first, made[4]) as late:
+        seen += [add(2, "--monitor"), add(3, "--monitor")]
+    return made, seen, early.failures + late.failures
+
+
+@pytest.fixture(scope="module")
+def hosts(growth):
+    return growth[0]
 
 
 @pytest.fixture
 def load(network, hosts):
     try:
-        with RegisterLoad([hosts[1], hosts[4]], hosts[4].new_bucket(), network.enter_switch) as running:
-            running.goes_on()
+        with under_load(network, hosts[1], hosts[4]) as running:
             yield running
             turns_clean(hosts)
     finally:
@@ -57,13 +93,40 @@ def load(network, hosts):
 
 def turns_clean(hosts):
     hosts[4].wait()
-    eventually(lambda: all(monitor["up"] for monitor in hosts[4].status()["monitors"]))
+    eventually(lambda: all(monitor["votes"] for monitor in hosts[4].status()["monitors"]))
 
 
-def test_any_host_can_die(hosts, load):
-    for number in (1, 2, 4):
+def test_growing_spreads_every_pg_as_widely_as_it_can_go(growth):
+    hosts, seen, failures = growth
+    assert seen == [{(3,)}, {(1, 2)}, {(1, 1, 1)}, {(1, 1, 1)}]
+    assert failures == []
+    assert hosts[1].status()["survives"]["hosts"] == 2
+
+
+def test_word_count_reads_its_bytes_locally(hosts, tmp_path):
+    for number in range(400):
+        (tmp_path / str(number)).write_text("to be or not to be\n" * 50)
+    bucket = hosts[1].new_bucket()
+    hosts[1].run("put", "-r", tmp_path, f"{bucket}/in")
+    steps = "--mapper", "tr ' ' '\\n'", "--reducer", "uniq -c", "--workers", 1
+    report = hosts[1].json("mapreduce", "--input", f"{bucket}/in", "--output", f"{bucket}/out", *steps)
+    counts = hosts[1].run("cat", f"{bucket}/out/part-00000").stdout.split()
+    assert counts == ["40000", "be", "20000", "not", "20000", "or", "40000", "to"]
+    # By chance it would be three quarters.
+    assert len(report["hosts"]) > 1 and report["local_share"] >= 0.9
+
+
+def test_any_host_can_die_and_the_manager_says_which(hosts, load):
+    for number, other in (1, 4), (2, 4), (4, 1):
+        name = hosts[number].folder.config().host
         hosts[number].kill()
-        load.goes_on()
+        load.advance(10, through=hosts[other].aws)
+        if number == 1:
+            with client(hosts[other], "metrics") as scraper:
+                eventually(lambda name=name: total(scraper.get("/metrics").text, "monitor_up", host=name) == 0)
+                scrape = eventually(lambda: total(text := scraper.get("/metrics").text, "health") == 1 and text)
+            assert total(scrape, "monitor_in_quorum") == 2
+            assert [total(scrape, "daemon_up", host=host, daemon="etcd") for host in ("h2", "h3")] == [1, 1]
         hosts[number].up()
         turns_clean(hosts)
 
@@ -74,7 +137,7 @@ def test_a_host_can_be_cut_off(network, hosts, load, sides):
     name = hosts[number].folder.config().host
     with network.cut_off(number, **sides):
         eventually(lambda: not any(osd["up"] for osd in hosts[4].status()["osds"] if osd["host"] == name))
-        hosts[4].run("put", "-", f"{hosts[4].new_bucket()}/k", input="meanwhile")
+        load.advance(10, through=hosts[4].aws)
 
 
 @contextmanager
@@ -87,20 +150,18 @@ def frozen(pids):
 
 
 def test_without_a_quorum_the_map_is_frozen_and_data_flows(hosts, load):
-    failures = len(load.failures)
     with frozen(hosts[number].pid(name) for number in (2, 3) for name in ("etcd", "monitor")):
         change = hosts[4].popen("config", "set", "heal_after_seconds", 777, stderr=subprocess.DEVNULL)
-        load.goes_on(writes=200)
+        load.advance(100)
         assert change.poll() != 0
         change.kill()
         change.wait()
     hosts[4].run("config", "set", "heal_after_seconds", 300)
-    assert load.failures[failures:] == []
+    assert load.failures == []
 
 
 def test_a_capture_between_hosts_shows_no_file_content(network, hosts, load):
     def capture(port):
-        network.enter_switch()
         with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
             tap.bind((port, EVERY_PROTOCOL))
             tap.settimeout(60)

@@ -1,11 +1,14 @@
 """The manager's life under the supervisor, and what it says when the cluster is in trouble."""
 
+import datetime
 import os
 import signal
+import ssl
 
 import httpx
 import pytest
 
+from deploy import certificates
 from tests.cluster import eventually, is_alive
 from tests.manager.rig import client, total
 
@@ -35,6 +38,25 @@ def test_off_loopback_it_speaks_only_https(secure):
         assert api.put("/api/settings/heal_after_seconds", json={"value": 77}).json()["heal_after_seconds"] == 77
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://127.0.0.1:{secure.port + 1}/", trust_env=False, timeout=60)
+
+
+def test_it_and_the_gateway_take_up_a_renewed_certificate(secure, monkeypatch):
+    def shown():
+        return {ssl.get_server_certificate(("127.0.0.1", secure.port + offset)) for offset in (0, 1)}
+
+    file = secure.folder.tls / "host.pem"
+    with monkeypatch.context() as patch:
+        patch.setattr(certificates, "LIFETIME", datetime.timedelta(days=10))
+        certificates.renew_here(secure.folder, secure.folder.config())
+    ending = file.read_text()
+    secure.run("restart", *(name for name in secure.daemons() if name.startswith(("manager", "gateway"))))
+    assert shown() == {ending}
+    # A supervisor looks at the certificate when it starts, and every hour.
+    secure.run("restart", "supervisor")
+    eventually(lambda: file.read_text() != ending)
+    eventually(lambda: shown() == {file.read_text()})
+    with client(secure) as api:
+        assert api.get("/api/status").status_code == 200
 
 
 def test_rotating_ends_tokens_and_sessions_at_once(secure):
