@@ -125,6 +125,8 @@ def read_request(pem: bytes) -> x509.CertificateSigningRequest:
 
 def issue(folder: Folder, host: str, request: x509.CertificateSigningRequest) -> bytes:
     """A certificate, as PEM, for both ends of a link. It has no common name, which etcd would take for a user."""
+    if not can_issue(folder):
+        raise CrushstoreError("this host has no monitor any more, so it gives no certificates")
     signer = private_key(folder, tls.AUTHORITY_KEY)
     subject = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, host)])
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])

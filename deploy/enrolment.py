@@ -108,7 +108,7 @@ class Registrar:
         )
 
     async def _admit(self, application: Application, key: str) -> str:
-        tokens.check(self._folder, application.secret)
+        tokens.check(self._folder, application.secret, monitor=application.monitor)
         if application.monitor and not self._client.map.etcd:
             raise CrushstoreError("more monitors need the map in etcd.\nOn the first host: crushstore monitor use-etcd")
         for cluster in application.disks_of:
@@ -118,7 +118,7 @@ class Registrar:
         if application.any_name:
             names = itertools.chain([host], (f"{host}-{number}" for number in itertools.count(2)))
             host = next(name for name in names if hosts.get(name, key) == key)
-        await self._client.ask_monitor(AdmitHost(host, key), seconds=REQUEST_SECONDS)
+        await self._client.ask_monitor(AdmitHost(host, key, application.monitor), seconds=REQUEST_SECONDS)
         tokens.spend(self._folder, application.secret)
         return host
 

@@ -29,6 +29,7 @@ host = App(name="host", help="List the cluster's hosts, and lock one out.\n\nExa
 
 def token(
     *,
+    monitor: Annotated[bool, Parameter(help="Allow `join --monitor`. Such a host can admit others.")] = False,
     expires: Annotated[int, Parameter(help="Seconds until it stops working.")] = 900,
     json: Json = False,
     directory: Directory = None,
@@ -50,9 +51,10 @@ def token(
         raise folder.not_running()
     if not 1 <= expires <= LONGEST_TOKEN_SECONDS:
         raise CrushstoreError(f"--expires must be from 1 to {LONGEST_TOKEN_SECONDS} seconds, not {expires}")
-    text = tokens.issue(folder, ports.endpoint(config, ports.JOIN_OFFSET), certificates.own_key_id(folder), expires)
+    endpoint = ports.endpoint(config, ports.JOIN_OFFSET)
+    text = tokens.issue(folder, endpoint, certificates.own_key_id(folder), expires, monitor=monitor)
     if json:
-        print_json({"token": text, "expires_seconds": expires})
+        print_json({"token": text, "expires_seconds": expires, "monitor": monitor})
     else:
         print(text)
 
@@ -63,7 +65,7 @@ def join(
     *,
     name: Annotated[str | None, Parameter(help="This host's name in the cluster. Default: its hostname.")] = None,
     data: Data = None,
-    monitor: Annotated[bool, Parameter(help="Run a monitor here too.")] = False,
+    monitor: Annotated[bool, Parameter(help="Run a monitor here too. It needs a `token --monitor`.")] = False,
     detach: Detach = False,
     wanted: Exposure | None = None,
     directory: Directory = None,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crushstore.admin.calls import AdmitHost, ListEtcdMembers
 from crushstore.errors import CrushstoreError
-from crushstore.folder import Config, Folder, write_durably
+from crushstore.folder import Config, Folder, sync_folder, write_durably
 from crushstore.placement.cluster_map import ClusterMap
 from crushstore.supervisor import Reload, Restart
 from crushstore.wire import tls
@@ -108,7 +108,7 @@ class Membership:
             self._folder.save_config(replace(config, monitors=monitors))
 
     async def _retire_monitor(self) -> None:
-        """Stop a removed monitor, once etcd no longer needs its vote."""
+        """Stop a removed monitor, once etcd no longer needs its vote, and give up the authority's key."""
         await self._monitor_removed.wait()
         url = member.load(self._folder).own.url
         while self._client.map.etcd:
@@ -118,6 +118,8 @@ class Membership:
             await asyncio.sleep(RETIRE_POLL_SECONDS)
         self._folder.save_config(replace(self._folder.config(), monitors=self._client.map.monitors))
         await self._supervisor.obey(Reload())
+        (self._folder.tls / tls.AUTHORITY_KEY).unlink(missing_ok=True)
+        sync_folder(self._folder.tls)
         member.forget(self._folder)
         log.info("this host's monitor was removed")
 

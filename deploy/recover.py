@@ -161,8 +161,12 @@ def recover(
     config = _config(folder, latest, found, wanted or Exposure())
 
     def store(folder: Folder, config: Config) -> None:
-        # Other hosts' keys count only under the authority that signed them.
-        hosts = latest.hosts if (folder.tls / tls.AUTHORITY).exists() else {}
+        hosts = latest.hosts
+        if not (folder.tls / tls.AUTHORITY_KEY).exists():
+            # This host must make a new authority, under which the other hosts' keys do not count.
+            hosts = {}
+            for name in (tls.CERTIFICATE, tls.AUTHORITY, tls.ADMITTED):
+                (folder.tls / name).unlink(missing_ok=True)
         member.forget(folder)
         create_map_file(folder.monitor, restored_map(latest, config.monitors[0], hosts, random.SystemRandom()))
         folder.save_config(config)

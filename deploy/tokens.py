@@ -1,4 +1,7 @@
-"""Join tokens: where to ask, which key must answer there, and a secret that works once."""
+"""Join tokens: where to ask, which key must answer there, and a secret that works once.
+
+What a token allows is kept by the host that printed it, where its holder cannot change it.
+"""
 
 import base64
 import hashlib
@@ -22,6 +25,7 @@ class Token(msgspec.Struct, array_like=True):
 
 class _Issued(msgspec.Struct):
     expires_at: float
+    monitor: bool = False
     format: int = 1
 
 
@@ -33,12 +37,12 @@ def _is_live(folder: Folder, path: Path) -> bool:
     return path.exists() and time.time() < folder.load(str(path), _Issued).expires_at
 
 
-def issue(folder: Folder, endpoint: str, key_id: str, seconds: float) -> str:
+def issue(folder: Folder, endpoint: str, key_id: str, seconds: float, *, monitor: bool) -> str:
     for path in folder.tls.glob("token.*"):
         if not _is_live(folder, path):
             path.unlink(missing_ok=True)
     token = Token(endpoint, bytes.fromhex(key_id), secrets.token_bytes(16))
-    folder.save(_name(token.secret), _Issued(time.time() + seconds))
+    folder.save(_name(token.secret), _Issued(time.time() + seconds, monitor))
     return PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(token)).decode().rstrip("=")
 
 
@@ -50,9 +54,11 @@ def parse(text: str) -> Token:
         raise CrushstoreError("that is not a whole token.\nCopy the line that `crushstore token` prints.") from None
 
 
-def check(folder: Folder, secret: bytes) -> None:
+def check(folder: Folder, secret: bytes, *, monitor: bool) -> None:
     if not _is_live(folder, folder.path / _name(secret)):
         raise CrushstoreError("the token was used already, or has expired.\nFor a new one, run: crushstore token")
+    if monitor and not folder.load(_name(secret), _Issued).monitor:
+        raise CrushstoreError("this token does not allow a monitor.\nFor one that does: crushstore token --monitor")
 
 
 def spend(folder: Folder, secret: bytes) -> None:

@@ -200,8 +200,9 @@ def set_setting(layout: Layout, call: calls.SetSetting) -> Proposal:
         low, high = SETTING_RANGES.get(name, (0, 1 << 62))
         if isinstance(value, bool) or not low <= value <= high:
             raise refuse(f"{name} is a whole number from {low} to {high}")
+    next_min_copies = 0 if name == "min_copies" else layout.map.next_min_copies
     if value == getattr(settings, name):
-        return Proposal(layout.map)
+        return Proposal(replace(layout.map, next_min_copies=next_min_copies))
     if name == "copies":
         usable = sum(not osd.drained for osd in layout.map.osds.values())
         if value > max(usable, settings.copies):
@@ -209,6 +210,9 @@ def set_setting(layout: Layout, call: calls.SetSetting) -> Proposal:
         # With fewer copies, a minimum that was kept as it is would stop PGs at the first failure.
         if value < settings.copies:
             settings = replace(settings, min_copies=min(settings.min_copies, usual_min_copies(value)))
+        # With more, it must wait for the copies to be made.
+        rises = (value > settings.copies or next_min_copies) and usual_min_copies(value) > settings.min_copies
+        next_min_copies = usual_min_copies(value) if rises else 0
     if name == "min_copies":
         if value > settings.copies:
             raise refuse(f"min_copies cannot be above copies, which is {settings.copies}")
@@ -217,7 +221,18 @@ def set_setting(layout: Layout, call: calls.SetSetting) -> Proposal:
             raise refuse(
                 f"min_copies {value} would stop {short} PGs that have fewer copies just now. First run: crushstore wait"
             )
-    return Proposal(replace(layout.map, settings=replace(settings, **{name: value})))
+    return Proposal(replace(layout.map, settings=replace(settings, **{name: value}), next_min_copies=next_min_copies))
+
+
+def can_raise_min_copies(layout: Layout) -> bool:
+    osds, wanted = layout.map.osds, layout.map.next_min_copies
+    return bool(wanted) and all(sum(osds[osd].up for osd in layout.members(pg)) >= wanted for pg in layout.pgs)
+
+
+def raise_min_copies(layout: Layout) -> Proposal:
+    if not can_raise_min_copies(layout):
+        return Proposal(layout.map)
+    return set_setting(layout, calls.SetSetting("min_copies", layout.map.next_min_copies))
 
 
 def bar_client(layout: Layout, call: calls.BarClient) -> Proposal:

@@ -75,7 +75,7 @@ async def use_etcd(*, directory: Directory = None) -> None:
         failure = f"etcd (see {folder.logs / 'etcd.log'}) has not taken the map"
         await until(client, lambda status: bool(client.map.etcd) and status.monitors[0].votes, CHANGE_SECONDS, failure)
     print("the map is in etcd")
-    note("For each further monitor, run crushstore token here, and crushstore join TOKEN --monitor on its host.")
+    note("For each further monitor, run crushstore token --monitor here, and crushstore join TOKEN --monitor there.")
 
 
 @monitor.command

@@ -18,6 +18,7 @@ from crushstore.errors import BAD_CALL, MethodError
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness
 from crushstore.placement.layout import Layout
 from crushstore.wire.call import Call
+from crushstore.wire.hosts import remote_host
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
@@ -216,6 +217,8 @@ class Monitor:
                 call = decoder.decode(request.arguments)
             except msgspec.DecodeError as error:
                 raise MethodError(BAD_CALL, f"bad arguments for {request.method}: {error}") from error
+            if caller := remote_host(connection):
+                host_changes.check_caller(self.map, call, caller)
             if isinstance(call, Boot | Beacon):
                 self._connections[connection].osd = call.osd, call.boot
             result = work(call)
@@ -323,6 +326,7 @@ class Monitor:
             (self._detector.overdue, lambda layout: changes.mark_out(layout, self._detector.overdue())),
             (self._new_fullness, lambda layout: changes.set_fullness(layout, self._new_fullness())),
             (self._to_review, lambda layout: Proposal(layout.map, review=self._to_review(layout))),
+            (lambda: changes.can_raise_min_copies(self.layout), changes.raise_min_copies),
             (self._moved, lambda layout: host_changes.move_monitor(layout, self._address)),
         ]
         while True:

@@ -24,4 +24,4 @@ def restored_map(latest: ClusterMap, monitor: Address, hosts: dict[str, str], ch
     epoch = latest.epoch + chance.randrange(_EPOCH_GAP, 2 * _EPOCH_GAP)
     osds = {osd.id: replace(osd, up=False) for osd in latest.osds.values()}
     terms = [epoch] * len(latest.terms)
-    return replace(latest, epoch=epoch, terms=terms, osds=osds, monitors=(monitor,), etcd={}, hosts=hosts)
+    return replace(latest, epoch=epoch, terms=terms, osds=osds, monitors=(monitor,), etcd={}, hosts=hosts, invited=())

@@ -28,6 +28,7 @@ def build_status(
         *_osd_problems(census, detector),
         *_recovery(census),
         *_space_problems(osds),
+        *_damage(current),
         *_advice(census),
     ]
     problems.sort(key=lambda problem: ("error", "warning", "note").index(problem.severity))
@@ -255,6 +256,18 @@ def _space_problems(osds: list[Osd]) -> Iterator[Problem]:
         yield Problem("osd_near_full", "warning", f"The disk is nearly full on {_names(tight)}", why, action)
 
 
+def _damage(beacons: Mapping[int, Beacon]) -> Iterator[Problem]:
+    found = {osd: count for osd, beacon in beacons.items() if (count := beacon.counters.get("damaged_records"))}
+    if found:
+        yield Problem(
+            "damage_found",
+            "note",
+            f"Damaged copies were found by {_names(found)}",
+            f"{sum(found.values()):,.0f} failed their checksums since those OSDs started. Good copies repair them.",
+            "Check the drives. An OSD keeps its latest damaged files in its folder, under damaged/.",
+        )
+
+
 def _advice(census: Census) -> Iterator[Problem]:
     cluster_map = census.layout.map
     settings = cluster_map.settings
@@ -267,7 +280,9 @@ def _advice(census: Census) -> Iterator[Problem]:
             "note",
             f"min_copies is {settings.min_copies}",
             f"While OSDs are down, a write is accepted with only {settings.min_copies} of {settings.copies} copies.",
-            f"Raise it: crushstore config set min_copies {usual}",
+            f"Nothing: it rises to {usual} once every PG has that many copies."
+            if cluster_map.next_min_copies
+            else f"Raise it: crushstore config set min_copies {usual}",
         )
     drives = Counter((osd.host, osd.drive) for osd in cluster_map.osds.values() if not osd.drained)
     if len(drives) == 1:

@@ -5,12 +5,24 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from crushstore.admin import calls
-from crushstore.placement.cluster_map import Address
+from crushstore.placement.cluster_map import Address, ClusterMap
 from crushstore.placement.layout import Layout
 from monitors.changes import refuse
 from monitors.transition import Proposal
 
 MAX_MONITORS = 7
+
+
+def check_caller(cluster_map: ClusterMap, call: object, caller: str) -> None:
+    """Every host is trusted with the data. But only monitors' hosts say who else is, and who gets into etcd."""
+    if isinstance(call, calls.AdmitHost) and all(monitor.host != caller for monitor in cluster_map.monitors):
+        raise refuse(f"{caller} has no monitor, so it cannot admit a host")
+    if isinstance(call, calls.AddMonitor) and call.address.host != caller:
+        raise refuse(f"{caller} cannot add a monitor for {call.address.host}")
+
+
+def _uninvited(cluster_map: ClusterMap, host: str) -> ClusterMap:
+    return replace(cluster_map, invited=tuple(other for other in cluster_map.invited if other != host))
 
 
 def add_monitor(layout: Layout, call: calls.AddMonitor) -> Proposal:
@@ -24,8 +36,10 @@ def add_monitor(layout: Layout, call: calls.AddMonitor) -> Proposal:
             raise refuse(f"{other} already has that monitor. To replace it, run: crushstore monitor remove {other}")
     if len(cluster_map.monitors) >= MAX_MONITORS:
         raise refuse(f"a cluster has at most {MAX_MONITORS} monitors")
-    monitors = (*cluster_map.monitors, call.address)
-    return Proposal(replace(cluster_map, monitors=monitors, etcd=cluster_map.etcd | {host: call.member}))
+    if host not in cluster_map.invited:
+        raise refuse(f"{host} did not join with a token that allows a monitor. See: crushstore token --monitor")
+    monitors, etcd = (*cluster_map.monitors, call.address), cluster_map.etcd | {host: call.member}
+    return Proposal(replace(_uninvited(cluster_map, host), monitors=monitors, etcd=etcd))
 
 
 def move_monitor(layout: Layout, address: Address) -> Proposal:
@@ -55,7 +69,8 @@ def set_rack(layout: Layout, call: calls.SetRack) -> Proposal:
 def admit_host(layout: Layout, call: calls.AdmitHost) -> Proposal:
     if layout.map.hosts.get(call.name, call.key) != call.key:
         raise refuse(f"the cluster already has a host named {call.name}. Choose another name with --name.")
-    return Proposal(replace(layout.map, hosts=layout.map.hosts | {call.name: call.key}))
+    invited = tuple(sorted({*layout.map.invited, call.name})) if call.monitor else layout.map.invited
+    return Proposal(replace(layout.map, hosts=layout.map.hosts | {call.name: call.key}, invited=invited))
 
 
 def expel_host(layout: Layout, call: calls.ExpelHost) -> Proposal:
@@ -66,4 +81,4 @@ def expel_host(layout: Layout, call: calls.ExpelHost) -> Proposal:
     if any(monitor.host == call.name for monitor in layout.map.monitors):
         raise refuse(f"{call.name} still has a monitor. First run: crushstore monitor remove {call.name}")
     hosts = {name: key for name, key in layout.map.hosts.items() if name != call.name}
-    return Proposal(replace(layout.map, hosts=hosts))
+    return Proposal(replace(_uninvited(layout.map, call.name), hosts=hosts))

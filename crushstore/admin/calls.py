@@ -70,6 +70,8 @@ class AcceptLoss(Call[int]):
 
 
 class AddMonitor(Call[int]):
+    """From the new monitor's own host, which must have been admitted with `monitor`."""
+
     address: Address
     member: EtcdMember
 
@@ -90,10 +92,11 @@ class SetRack(Call[int]):
 
 
 class AdmitHost(Call[int]):
-    """Refused if another key has the name."""
+    """From a monitor's host. Refused if another key has the name."""
 
     name: str
     key: str
+    monitor: bool = False  # It may add one monitor.
 
 
 class ExpelHost(Call[int]):

@@ -77,7 +77,9 @@ async def set_value(
     async with connected(directory) as client:
         before = client.map.settings
         await client.ask_monitor(SetSetting(name, parsed))
-        after = client.map.settings
+        after, rising_to = client.map.settings, client.map.next_min_copies
     print(f"{name} is {str(parsed).lower()}")
     if name == "copies" and after.min_copies != before.min_copies:
         note(f"min_copies is now {after.min_copies}")
+    elif name == "copies" and rising_to:
+        note(f"min_copies will be {rising_to} once every PG has that many copies")

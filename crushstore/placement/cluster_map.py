@@ -72,6 +72,10 @@ class ClusterMap(msgspec.Struct, frozen=True):
     etcd: dict[str, EtcdMember] = {}
     # The hosts that may open links to others, each with the id of its TLS key.
     hosts: dict[str, str] = {}
+    # Those of them whose token allowed a monitor, until it is added.
+    invited: tuple[str, ...] = ()
+    # What `min_copies` rises to once every PG has that many copies, or 0.
+    next_min_copies: int = 0
     # Ids are never reused, so a removed OSD's folder cannot be mistaken for a new one's.
     next_osd: int = 0
     format: int = MAP_FORMAT

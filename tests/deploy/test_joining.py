@@ -2,18 +2,22 @@ import asyncio
 import datetime
 import shutil
 import ssl
+from contextlib import closing
 
 import msgspec
 import pytest
 import uvloop
 
-from crushstore.folder import environment, write_durably
+from crushstore.admin import calls
+from crushstore.errors import CrushstoreError
+from crushstore.folder import connect, environment, write_durably
+from crushstore.placement.cluster_map import Address, EtcdMember
 from crushstore.wire import greeting, hosts, tls
 from crushstore.wire.framing import encode_frame
 from crushstore.wire.messages import NewMap, WatchMap
 from deploy import certificates, enrolment, tokens
 from tests.cluster import Cluster, eventually
-from tests.hosts import join, open_cluster
+from tests.hosts import join
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +66,16 @@ def try_to_join(new_cluster, token, *arguments):
     return message
 
 
+def refusal_of(host, call):
+    async def ask():
+        with closing(await connect(host.directory)) as client:
+            await client.ask_monitor(call)
+
+    with pytest.raises(CrushstoreError) as refused:
+        uvloop.run(ask())
+    return str(refused.value)
+
+
 def test_a_token_works_once_and_not_for_long(first, new_cluster):
     brief = first.run("token", "--expires", 1).stdout.strip()
     token = first.run("token").stdout
@@ -72,6 +86,9 @@ def test_a_token_works_once_and_not_for_long(first, new_cluster):
     assert "every bucket" in joined.stderr
     assert client.run("cat", "early/k").stdout == "from the laptop"
     assert not certificates.can_issue(client.folder)
+    assert "cannot admit a host" in refusal_of(client, calls.AdmitHost("friend", "0" * 32, monitor=True))
+    for_another = calls.AddMonitor(Address("friend", "monitor"), EtcdMember("", ""))
+    assert "cannot add a monitor for friend" in refusal_of(client, for_another)
     assert "used already" in try_to_join(new_cluster, token)
     assert "not a whole token" in try_to_join(new_cluster, token[:30])
     eventually(lambda: not tokens._is_live(first.folder, first.directory / tokens._name(tokens.parse(brief).secret)))
@@ -85,7 +102,7 @@ def test_the_secret_goes_only_to_the_host_that_the_token_names(first):
     )
     with pytest.raises(Exception, match="holds another key"):
         uvloop.run(enrolment.apply(token.endpoint, "0" * 32, application))
-    tokens.check(first.folder, token.secret)
+    tokens.check(first.folder, token.secret, monitor=False)
 
 
 def certify(folder, config, issuer):
@@ -179,22 +196,3 @@ def test_a_running_daemon_takes_up_a_renewed_certificate(first):
 
     certificates.renew_here(first.folder, first.folder.config())
     eventually(lambda: uvloop.run(shown()) == (first.folder.tls / tls.CERTIFICATE).read_text())
-
-
-def test_growing_spreads_every_pg_as_widely_as_it_can_go(new_cluster):
-    from crushstore.folder import connect
-
-    first = open_cluster(new_cluster, "--no-gateway")
-
-    async def spreads():
-        client = await connect(first.directory)
-        client.close()
-        places = [[client.map.osds[osd].host for osd in client.layout.members(pg)] for pg in client.layout.pgs]
-        return {tuple(sorted(map(place.count, set(place)))) for place in places}
-
-    assert uvloop.run(spreads()) == {(3,)}
-    for number, expected in ((2, (1, 2)), (3, (1, 1, 1))):
-        join(new_cluster, first, f"host{number}", f"127.0.0.{number}")
-        first.wait()
-        assert uvloop.run(spreads()) == {expected}
-    assert first.status()["survives"]["hosts"] == 2

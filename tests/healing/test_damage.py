@@ -54,6 +54,7 @@ def test_reads_find_the_one_good_copy_and_scrub_mends_the_rest(stored):
         assert {key: read(stored, key) for key in FILES} == FILES
         found = stored.json("scrub")
         assert found["damaged"] == found["repaired"] >= 1
+        eventually(lambda: "damage_found" in {problem["code"] for problem in stored.status()["problems"]})
         assert stored.json("scrub")["damaged"] == 0
 
 

@@ -193,6 +193,13 @@ def test_recover_across_hosts(new_cluster, files, tmp_path):
     assert "osd.1 on b" in first.fails("recover", *start)
     second.run("recover", "--data", tmp_path / "b", "--export", tmp_path / "b.survey")
     first.run("recover", "--with", tmp_path / "b.survey", *start)
-    join(new_cluster, first, "b", "127.0.0.2", "--data", tmp_path / "b", osds=0)
+    second = join(new_cluster, first, "b", "127.0.0.2", "--data", tmp_path / "b", osds=0)
     first.wait()
     assert_intact(first, files, tmp_path)
+
+    # A host that kept its folder, but never had the authority's key, can start over too.
+    first.run("osd", "stop", 0)
+    for host in (first, second):
+        host.kill()
+    second.run("recover", "--accept-missing", "--detach")
+    join(new_cluster, second, "c", "127.0.0.3", osds=0).run("ls", "data/files")

@@ -6,6 +6,7 @@ import ssl
 import httpx
 import pytest
 
+from deploy import certificates
 from monitors.etcd import member
 from tests.cluster import eventually, needs
 from tests.hosts import join, open_cluster
@@ -46,13 +47,16 @@ def test_a_quorum_outlives_any_monitor_and_a_dead_one_is_replaced(new_cluster, t
     a.run("config", "set", "heal_after_seconds", 111)
     a.run("monitor", "use-etcd")
     assert "already" in a.run("monitor", "use-etcd").stdout
+    b = new_cluster(start=False)
+    asks = "--host", "127.0.0.2", "--port", b.port, "--monitor", "--detach"
+    assert "token --monitor" in b.fails("join", a.run("token").stdout, *asks)
+    assert not certificates.can_issue(b.folder)
     b = join(new_cluster, a, "b", "127.0.0.2", "--monitor")
     c = join(new_cluster, a, "c", "127.0.0.3", "--monitor")
     eventually(lambda: voters(c) == {first, "b", "c"})
     assert c.json("config", "get")["heal_after_seconds"] == 111
-    c.run("config", "set", "copies", 3)
-    c.wait()
-    c.run("config", "set", "min_copies", 2)
+    assert "min_copies will be 2" in c.run("config", "set", "copies", 3).stderr
+    eventually(lambda: c.json("config", "get")["min_copies"] == 2)
     b.wait()
 
     # Only members get in: not even a host of the cluster with its own certificate.
@@ -83,7 +87,7 @@ def test_a_quorum_outlives_any_monitor_and_a_dead_one_is_replaced(new_cluster, t
     # The first host comes back as one without a monitor.
     a.up()
     eventually(lambda: not member.uses_etcd(a.folder))
-    assert set(a.daemons()) == {"osd.0"}
+    assert set(a.daemons()) == {"osd.0"} and not certificates.can_issue(a.folder)
     a.wait()
     assert a.json("config", "get")["heal_after_seconds"] == 333
 

@@ -7,7 +7,7 @@ import pytest
 
 from crushstore.errors import MethodError
 from deploy import recover
-from monitors import changes, committer, detector, transition
+from monitors import changes, committer, detector, host_changes, transition
 from tests.monitors import test_monitor, test_recover, test_transition
 
 
@@ -57,6 +57,12 @@ GUARDS = {
         ".intersection(down_pgs(layout))",
         "",
         test_monitor.test_accepting_a_loss,
+    ),
+    "a monitor needs a token that allows it": (
+        host_changes.add_monitor,
+        "host not in cluster_map.invited",
+        "False",
+        test_transition.test_only_a_host_whose_token_allowed_it_adds_a_monitor_and_only_once,
     ),
     "recovery takes the latest map": (
         recover.latest_map,

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from crushstore.admin import calls
 from crushstore.errors import MethodError
-from crushstore.placement.cluster_map import Settings
+from crushstore.placement.cluster_map import Address, EtcdMember, Settings
+from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import ChangeMembers
-from monitors import changes
+from monitors import changes, host_changes
 from tests.monitors.rig import ask, boot_call, filled, make_osd, running, step
 
 PG = 9
@@ -108,6 +109,28 @@ def test_settings_that_would_stop_pgs_are_refused():
         setting(running(4), "min_copies", 4)
     with pytest.raises(MethodError, match="need 4 OSDs"):
         setting(running(3), "copies", 4)
+
+
+def test_min_copies_follows_raised_copies_once_they_exist():
+    filling = setting(running(3, Settings(1, 1)), "copies", 3)
+    assert step(filling, changes.raise_min_copies).map.settings.min_copies == 1
+    raised = step(filled(filling), changes.raise_min_copies).map
+    assert (raised.settings.min_copies, raised.next_min_copies) == (2, 0)
+    for name, value in ("min_copies", 1), ("copies", 2):
+        assert not changes.can_raise_min_copies(filled(setting(filling, name, value)))
+
+
+def test_only_a_host_whose_token_allowed_it_adds_a_monitor_and_only_once():
+    def add(layout):
+        return step(layout, host_changes.add_monitor, calls.AddMonitor(Address("b", "monitor"), EtcdMember("b", "")))
+
+    start = Layout(replace(running(3).map, monitors=(Address("a", "monitor"),), etcd={"a": EtcdMember("a", "")}))
+    plain, invited = (step(start, host_changes.admit_host, calls.AdmitHost("b", "key", may)) for may in (False, True))
+    assert "b" in add(invited).map.etcd
+    removed = step(add(invited), host_changes.remove_monitor, calls.RemoveMonitor("b"), ["a"])
+    for layout in plain, removed, step(invited, host_changes.expel_host, calls.ExpelHost("b")):
+        with pytest.raises(MethodError, match="token --monitor"):
+            add(layout)
 
 
 def test_lowering_min_copies_lets_a_lone_survivor_serve():
