@@ -7,10 +7,14 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
 
+_new_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
+
 
 def page_ended(size: int) -> memoryview:
-    """Zeroed memory that ends on a page. So any whole pages at its end can go to a disk without a copy."""
-    spare = bytearray(size + PAGE_BYTES)
+    """Memory that is not cleared, and ends on a page. So whole pages at its end can go to a disk without a copy."""
+    spare = _new_bytearray(None, size + PAGE_BYTES)
     start = -(ctypes.addressof(ctypes.c_char.from_buffer(spare)) + size) % PAGE_BYTES
     return memoryview(spare)[start : start + size]
 

@@ -90,6 +90,8 @@ class Daemon:
         except Exception as error:
             self._stop(error)
             return
+        if self.records.files.unstarted:
+            self.records.files.start_writing(self._environment.offload)
         if self._dirty is not None and core.dirty:
             self._dirty.set_result(None)
             self._dirty = None

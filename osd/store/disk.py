@@ -17,7 +17,11 @@ from crushstore.folder import sync_folder
 DATABASE_NAME = "records.db"
 FILES_NAME = "values"
 _FOLDER_BITS = 12
-_DIRECT_BYTES = 512 << 10
+# Filling the page cache is most of what a large write costs, and a stream would push out what is read often. So this
+# much goes past it, until it is read. A replica's value is seldom read at all.
+_STREAM_BYTES = 1 << 20
+_COLD_BYTES = 128 << 10
+_LEAD_BYTES = 64 << 10
 _BALLAST_BYTES = 16 << 20
 
 
@@ -73,6 +77,7 @@ def _aligned(parts: Sequence[bytes | memoryview]) -> memoryview:
     for part in parts:
         joined[offset : offset + len(part)] = part
         offset += len(part)
+    joined[offset:] = bytes(len(joined) - offset)
     return joined
 
 
@@ -140,8 +145,7 @@ class FolderDisk:
             sync_folder(self._files)
             self._synced_folder = folder
         with open(path, "wb", buffering=0) as file:
-            # Filling the page cache is most of what a large write costs, and replicas are seldom read.
-            if cold and sum(map(len, parts)) >= _DIRECT_BYTES and _bypass_cache(file.fileno()):
+            if len(parts[0]) >= (_COLD_BYTES if cold else _STREAM_BYTES) and _bypass_cache(file.fileno()):
                 _write_direct(file.fileno(), parts)
             else:
                 _write(file.fileno(), parts)
@@ -160,6 +164,9 @@ class FolderDisk:
         try:
             descriptor = os.open(self._file(number), os.O_RDONLY)
             try:
+                if spans[0][1] >= _STREAM_BYTES:
+                    # After a short read, Linux reads ahead into large folios. A long one alone gets single pages.
+                    os.pread(descriptor, _LEAD_BYTES, spans[0][0])
                 return [os.pread(descriptor, length, offset) for offset, length in spans]
             finally:
                 os.close(descriptor)

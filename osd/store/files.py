@@ -1,15 +1,23 @@
 """Large values: each an immutable file that holds the value, then the sums of its blocks."""
 
-import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from osd.store.checksums import BLOCK_BYTES, SUM_BYTES, block_sums, checksum_of
 from osd.store.database import Database
 from osd.store.disk import Disk
 
 _SWEEP_FILES = 256
+
+Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class _Unwritten(NamedTuple):
+    value: bytes | memoryview
+    sums: bytes
+    cold: bool
 
 
 class Files:
@@ -18,14 +26,17 @@ class Files:
         self._database = database
         self._next: int = database.fact("next_file") or 1
         self.used_bytes: int = database.fact("file_bytes") or 0
-        self.unwritten: dict[int, tuple[tuple[bytes | memoryview, bytes], bool]] = {}
+        self.unwritten: dict[int, _Unwritten] = {}
+        self.unstarted: list[int] = []
+        self._writing: deque[tuple[int, Awaitable[None]]] = deque()
         for orphan in disk.files_from(self._next):
             disk.remove_file(orphan)
 
     def add(self, value: bytes | memoryview, sums: bytes, cold: bool) -> int:
         number = self._next
         self._next += 1
-        self.unwritten[number] = (value, sums), cold
+        self.unwritten[number] = _Unwritten(value, sums, cold)
+        self.unstarted.append(number)
         self._database.set_fact("next_file", self._next)
         self._count(len(value))
         return number
@@ -37,7 +48,7 @@ class Files:
     def read(self, number: int, address: bytes, size: int, checksum: int, start: int, end: int) -> bytes | None:
         """Return `value[start:end]`, or None if it is damaged."""
         if number in self.unwritten:
-            return bytes(self.unwritten[number][0][0][start:end])
+            return bytes(self.unwritten[number].value[start:end])
         first, past = start // BLOCK_BYTES, -(-end // BLOCK_BYTES)
         offset = first * BLOCK_BYTES
         spans = (offset, min(past * BLOCK_BYTES, size) - offset), (size, -(-size // BLOCK_BYTES) * SUM_BYTES)
@@ -50,11 +61,21 @@ class Files:
         self._disk.set_aside(number)
         return None
 
-    async def write(self, offload: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+    def start_writing(self, offload: Offload) -> None:
+        """Side by side, so that the disk works while more arrive, and can cover many with one flush."""
+        for number in self.unstarted:
+            value, sums, cold = self.unwritten[number]
+            self._writing.append((number, offload(partial(self._disk.write_file, number, (value, sums), cold))))
+        self.unstarted.clear()
+
+    async def write(self, offload: Offload) -> None:
         """Make the unwritten files durable, as they must be before a commit names them. More may come meanwhile."""
-        numbers = list(self.unwritten)
-        # Side by side, so that the filesystem can cover many with one flush of its own.
-        await asyncio.gather(*(offload(partial(self._disk.write_file, at, *self.unwritten[at])) for at in numbers))
+        self.start_writing(offload)
+        numbers = []
+        while self._writing:
+            number, writing = self._writing.popleft()
+            await writing
+            numbers.append(number)
         await offload(partial(self._disk.sync_names, numbers))
         for number in numbers:
             del self.unwritten[number]
