@@ -95,10 +95,14 @@ class _Case:
     def job_with_kills(self) -> float:
         def kill(job: psutil.Popen) -> None:
             [osd] = [each for each in uvloop.run(supervisor.daemons(place)) if each.name == "osd.1"]
+            commands: set[psutil.Process] = set()
             while job.poll() is None:
                 with suppress(psutil.NoSuchProcess):
-                    for worker in (worker for pool in job.children() for worker in pool.children()):
-                        if worker.children() and osd.pid:
+                    workers = [worker for pool in job.children() for worker in pool.children()]
+                    for worker in workers:
+                        commands.update(running := worker.children())
+                        # With more commands than workers, some task has ended and its runs must outlive the kills.
+                        if running and len(commands) > len(workers) and osd.pid:
                             worker.kill()
                             os.kill(osd.pid, signal.SIGKILL)
                             return
