@@ -16,6 +16,7 @@ from crushstore.folder import sync_folder
 
 DATABASE_NAME = "records.db"
 FILES_NAME = "values"
+MOST_SET_ASIDE = 32
 _FOLDER_BITS = 12
 # Filling the page cache is most of what a large write costs, and a stream would push out what is read often. So this
 # much goes past it, until it is read. A replica's value is seldom read at all.
@@ -49,7 +50,7 @@ class Disk(Protocol):
         """Read each (offset, length). What is missing or unreadable comes back short."""
 
     def set_aside(self, number: int) -> None:
-        """Keep a damaged file where a person can find it."""
+        """Keep a damaged file where a person can find it. Only the latest few are kept."""
 
     def files_from(self, first: int) -> list[int]: ...
 
@@ -176,9 +177,13 @@ class FolderDisk:
             return [b""] * len(spans)
 
     def set_aside(self, number: int) -> None:
-        (self._path / "damaged").mkdir(exist_ok=True)
+        damaged = self._path / "damaged"
+        damaged.mkdir(exist_ok=True)
         with contextlib.suppress(OSError):  # It is missing, unreadable or set aside already.
-            os.link(self._file(number), self._path / "damaged" / f"{number:x}")
+            os.link(self._file(number), damaged / f"{number:x}")
+            others = [damaged / f"{other:x}" for other in _numbered(damaged, 0) if other != number]
+            for old in sorted(others, key=os.path.getctime, reverse=True)[MOST_SET_ASIDE - 1 :]:
+                old.unlink()
 
     def files_from(self, first: int) -> list[int]:
         # Numbers are handed out in order, so only the last folders can hold files that no commit names.

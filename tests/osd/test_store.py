@@ -13,7 +13,7 @@ from osd.store import records as records_module
 from osd.store import space
 from osd.store.address import object_prefix, pg_addresses, pg_holding
 from osd.store.database import RuinedError
-from osd.store.disk import DATABASE_NAME, FolderDisk, Space
+from osd.store.disk import DATABASE_NAME, MOST_SET_ASIDE, FolderDisk, Space
 from osd.store.records import DamagedError, Records
 
 AT = object_prefix("object")
@@ -137,6 +137,14 @@ def test_damage_in_a_file_spoils_only_its_block_and_the_file_is_kept(store):
     store.commit()
     assert store.records.get(AT) == value
     assert len(list(store.path.glob("damaged/*"))) == 1
+
+
+def test_only_the_latest_damaged_files_are_kept(store):
+    for number in range(MOST_SET_ASIDE + 3, 0, -1):
+        store.records.disk.write_file(number, [b"x"], False)
+        store.records.disk.set_aside(number)
+    kept = {file.name for file in store.path.glob("damaged/*")}
+    assert len(kept) == MOST_SET_ASIDE and "1" in kept
 
 
 @pytest.mark.parametrize("harm", [lambda file: file.unlink(), lambda file: file.write_bytes(b"")])
