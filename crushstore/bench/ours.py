@@ -67,7 +67,7 @@ class Ours:
             return (await bucket.head(keys[number])).size == len(data)
 
         async def list_folder(number: int) -> bool:
-            page = await bucket.list(f"d{number}/", delimiter="/", limit=FILES_IN_A_FOLDER)
+            page = await bucket.list_briefly(f"d{number}/", delimiter="/", limit=FILES_IN_A_FOLDER)
             return len(page.files) == min(FILES_IN_A_FOLDER, load.files - number * FILES_IN_A_FOLDER)
 
         async def delete(number: int) -> bool:

@@ -21,6 +21,7 @@ from crushstore.namespace.records import (
     ADMIN,
     IF_ABSENT,
     BlockLocation,
+    Brief,
     Change,
     Condition,
     Deleted,
@@ -243,8 +244,14 @@ class Bucket(Route):
         """The objects on the way to a key, which need not exist, and to its first chunks."""
         return await locate(self, encode_key(key))
 
-    async def list(self, prefix: str = "", *, delimiter: str = "", after: str = "", limit: int = 1000) -> Listing:
+    async def list(self, prefix: str = "", *, delimiter: str = "", after: str = "", limit: int = 1000) -> Listing[Head]:
         return await listing.list_files(self, prefix, delimiter, after, limit)
+
+    async def list_briefly(
+        self, prefix: str = "", *, delimiter: str = "", after: str = "", limit: int = 1000
+    ) -> Listing[Brief]:
+        """Faster, with only each file's size, ETag, time and owner. An encrypted file comes with its whole head."""
+        return await listing.list_briefly(self, prefix, delimiter, after, limit)
 
     async def walk(self, prefix: str = "") -> AsyncIterator[tuple[str, Head]]:
         """Yield every file under a prefix, in order."""

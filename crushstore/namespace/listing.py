@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -14,7 +15,17 @@ from crushstore.namespace.codes import Code, refusal
 from crushstore.namespace.links import shared_head
 from crushstore.namespace.moves import Patience, gather_all
 from crushstore.namespace.names import HASHES, encode_prefix, shard_end, version_position, version_sequence
-from crushstore.namespace.records import NULL_VERSION, Head, Listing, Upload, UploadListing, Version, VersionListing
+from crushstore.namespace.records import (
+    NULL_VERSION,
+    Brief,
+    Head,
+    Listed,
+    Listing,
+    Upload,
+    UploadListing,
+    Version,
+    VersionListing,
+)
 from crushstore.namespace.route import Route
 from crushstore.namespace.session import Table
 
@@ -24,6 +35,7 @@ _STEPS_BETWEEN_PAGES = 4  # Of the event loop: enough for a request to be read a
 
 _Kind = Literal["files", "versions", "uploads"]
 _Rows = list[tuple[bytes, bytes]]
+_decode_brief = msgspec.msgpack.Decoder(Brief).decode
 _decode_head = msgspec.msgpack.Decoder(Head).decode
 _decode_upload = msgspec.msgpack.Decoder(Upload).decode
 
@@ -111,11 +123,27 @@ def _key(position: bytes) -> str:
     return position.partition(b"\0")[0].decode()
 
 
-async def list_files(route: Route, prefix: str, delimiter: str, after: str, limit: int) -> Listing:
-    rows, more = await _page(route, "files", prefix, delimiter, after, None, limit)
+def _listing(rows: _Rows, more: bool, heads: Sequence[Listed]) -> Listing[Listed]:
     keys = [position.decode() for position, value in rows if value]
-    heads = await _resolved(route, [_decode_head(value) for _, value in rows if value])
-    return Listing(list(zip(keys, heads, strict=True)), _prefixes(rows), rows[-1][0].decode() if more else None)
+    prefixes = _prefixes(rows) if len(keys) < len(rows) else []
+    return Listing(list(zip(keys, heads, strict=True)), prefixes, rows[-1][0].decode() if more else None)
+
+
+async def _heads(route: Route, rows: _Rows) -> list[Head]:
+    return await _resolved(route, [_decode_head(value) for _, value in rows if value])
+
+
+async def list_files(route: Route, prefix: str, delimiter: str, after: str, limit: int) -> Listing[Head]:
+    rows, more = await _page(route, "files", prefix, delimiter, after, None, limit)
+    return _listing(rows, more, await _heads(route, rows))
+
+
+async def list_briefly(route: Route, prefix: str, delimiter: str, after: str, limit: int) -> Listing[Brief]:
+    rows, more = await _page(route, "files", prefix, delimiter, after, None, limit)
+    heads: Sequence[Brief] = [_decode_brief(value) for _, value in rows if value]
+    if [head for head in heads if head.link or head.details.encrypted]:
+        heads = await _heads(route, rows)
+    return _listing(rows, more, heads)
 
 
 async def has_keys_under(route: Route, prefix: str) -> bool:

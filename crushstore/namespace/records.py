@@ -1,6 +1,6 @@
 """What the namespace stores about files. Fields go by position: a new one goes last and has a default."""
 
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -37,16 +37,19 @@ class Posix(Record):
     xattrs: dict[bytes, bytes] = {}
 
 
-class Details(Record):
+class BriefDetails(Record):
+    owner: str = ADMIN
+    encrypted: bool = False  # The bytes are ciphertext, which only a reader that asks for it gets.
+
+
+class Details(BriefDetails):
     """What a writer says about a file."""
 
-    owner: str = ADMIN
     content_type: str = ""  # Read it with `content_type_of`, which guesses when it is empty.
     attributes: dict[str, bytes] = {}  # A front end's own: headers, ACL, checksums, part sizes.
     metadata: dict[str, str] = {}
     posix: Posix | None = None
     tags: dict[str, str] = {}
-    encrypted: bool = False  # The bytes are ciphertext, which only a reader that asks for it gets.
     retention: Retention | None = None
     legal_hold: bool | None = None  # None: never set.
 
@@ -86,14 +89,21 @@ class Lock(FrozenRecord, frozen=True):
     session: int = 0  # The open file that keeps it alive. The library sets it.
 
 
-class Head(Record):
-    """One version of a file. Its bytes are zeros, overlaid by the inline body, overlaid by the runs."""
+class Brief(Record):
+    """The front of a head, which takes half as long to decode."""
 
     file_id: int  # Kept by renames and flushes, new with each put. It fits in 63 bits.
     size: int
     etag: str  # Without quotes.
-    details: Details
+    details: BriefDetails
     modified_ns: int = 0  # When the cluster took the bytes.
+    link: int = 0  # If set, this is one name of a hard-linked file, whose shared head has the rest.
+
+
+class Head(Brief):
+    """One version of a file. Its bytes are zeros, overlaid by the inline body, overlaid by the runs."""
+
+    details: Details
     sequence: int = 0  # Orders the versions of a key.
     body: int = 0
     body_bytes: int = 0
@@ -102,7 +112,6 @@ class Head(Record):
     delete_marker: bool = False
     pages: tuple[Page, ...] = ()  # In place of `runs`, when those are many.
     revision: int = 0  # Counts the changes to this file's runs and bytes.
-    link: int = 0  # If set, this is one name of a hard-linked file, whose shared head has the rest.
     links: tuple[int, ...] = ()  # In a shared head: the `link` of each name.
     locks: tuple[Lock, ...] = ()
 
@@ -207,10 +216,13 @@ class Version(Record):
     latest: bool
 
 
-class Listing(Record):
+Listed = TypeVar("Listed", bound=Brief)
+
+
+class Listing(Record, Generic[Listed]):
     """A page. `files` and `prefixes` are each in the order of their UTF-8 bytes, and count together to the limit."""
 
-    files: list[tuple[str, Head]]
+    files: list[tuple[str, Listed]]
     prefixes: list[str]
     next_after: str | None  # The next page's `after`. None on the last page.
 

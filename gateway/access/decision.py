@@ -4,7 +4,7 @@ import time
 
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.records import ADMIN, Details, Head
+from crushstore.namespace.records import ADMIN, BriefDetails, Head
 from gateway.access.acl import ACL, Grants, load_grants
 from gateway.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
 from gateway.access.conditions import Facts
@@ -46,7 +46,7 @@ class Caller:
         return facts
 
 
-def owner_of(info: BucketInfo, details: Details) -> str:
+def owner_of(info: BucketInfo, details: BriefDetails) -> str:
     return info.owner if details.owner == info.owner or rules_of(info).ownership == OWNER_ENFORCED else details.owner
 
 

@@ -15,6 +15,7 @@ MAX_DEPTH = 8
 MAX_ELEMENTS = 50_000
 
 _UNSAFE = re.compile('[&<>"\x00-\x1f\x85\u2028\ud800-\udfff\ufffe\uffff]')
+_SAFE_ASCII = bytes(code for code in range(128) if not _UNSAFE.match(chr(code)))
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
@@ -24,6 +25,8 @@ def escape(text: str) -> str:
 
 
 def needs_escape(text: str) -> bool:
+    if text.isascii():
+        return bool(text.encode().translate(None, _SAFE_ASCII))
     return _UNSAFE.search(text) is not None
 
 

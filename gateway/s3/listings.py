@@ -6,7 +6,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.records import Head
+from crushstore.namespace.records import Brief, Head
 from gateway.access import owner_of
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
@@ -18,6 +18,11 @@ from gateway.s3.request import S3Request
 
 MAX_KEYS = 1000
 _owner = lru_cache(256)(lambda user: person("Owner", user))
+
+
+def _escaped(texts: list[str]) -> list[str]:
+    """Most pages need no change, which one search of them all shows."""
+    return [escape(text) for text in texts] if needs_escape("".join(texts)) else texts
 
 
 class _Page:
@@ -32,11 +37,10 @@ class _Page:
             raise S3Error("InvalidArgument", "encoding-type must be url.")
 
     def names(self, keys: list[str]) -> list[str]:
-        """The keys as XML text. Most pages need no change, which one search of them all shows."""
+        if not self._encoding:
+            return _escaped(keys)
         joined = "".join(keys)
-        if self._encoding:
-            return keys if quote(joined) == joined else [quote(key) for key in keys]
-        return [escape(key) for key in keys] if needs_escape(joined) else keys
+        return keys if quote(joined) == joined else [quote(key) for key in keys]
 
     def leaves(self, **keys: str | None) -> str:
         return "".join(branch(name, *self.names([key])) for name, key in keys.items() if key is not None)
@@ -50,21 +54,23 @@ class _Page:
             ]
         )
 
-    def contents(self, files: Sequence[tuple[str, Head]], owners_in: BucketInfo | None) -> list[str]:
+    def contents(self, files: Sequence[tuple[str, Brief]], owners_in: BucketInfo | None) -> list[str]:
+        heads = [head for _, head in files]
+        names, etags = self.names([key for key, _ in files]), _escaped([head.etag for head in heads])
         return [
             f"<Contents><Key>{name}</Key><LastModified>{iso_seconds(head.modified_ns // SECOND_NS)}</LastModified>"
-            f"<ETag>&quot;{head.etag if head.etag.isalnum() else escape(head.etag)}&quot;</ETag>"
-            f"<Size>{size_of(head) if head.details.encrypted else head.size}</Size>"
+            f"<ETag>&quot;{etag}&quot;</ETag>"
+            f"<Size>{size_of(head) if type(head) is Head else head.size}</Size>"
             f"{_owner(owner_of(owners_in, head.details)) if owners_in else ''}"
             "<StorageClass>STANDARD</StorageClass></Contents>"
-            for name, (_, head) in zip(self.names([key for key, _ in files]), files, strict=True)
+            for name, etag, head in zip(names, etags, heads, strict=True)
         ]
 
 
 async def list_objects(request: S3Request) -> Response:
     page, marker = _Page(request), request.query.get("marker", "")
     bucket = await request.bucket_for("s3:ListBucket")
-    found = await bucket.list(page.prefix, delimiter=page.delimiter, after=marker, limit=page.limit)
+    found = await bucket.list_briefly(page.prefix, delimiter=page.delimiter, after=marker, limit=page.limit)
     return xml_response(
         "ListBucketResult",
         leaves(Name=bucket.name, MaxKeys=page.limit),
@@ -95,7 +101,7 @@ async def list_objects_v2(request: S3Request) -> Response:
     page, token, start_after = _Page(request), query.get("continuation-token"), query.get("start-after")
     after = read_token(token) if token else start_after or ""
     bucket = await request.bucket_for("s3:ListBucket")
-    found = await bucket.list(page.prefix, delimiter=page.delimiter, after=after, limit=page.limit)
+    found = await bucket.list_briefly(page.prefix, delimiter=page.delimiter, after=after, limit=page.limit)
     return xml_response(
         "ListBucketResult",
         leaves(Name=bucket.name, MaxKeys=page.limit, KeyCount=len(found.files) + len(found.prefixes)),
