@@ -20,6 +20,7 @@ from osd.replication.tuning import Tuning
 from osd.reporter import Reporter
 from osd.store import space
 from osd.store.disk import Disk
+from osd.store.files import SWEEP_FILES
 from osd.store.records import Records
 
 _SYNCS_AVERAGED = 64
@@ -57,6 +58,7 @@ class Daemon:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = float("inf")
         self._sweeping: asyncio.Task[None] | None = None
+        self._trash_due = False
         self._primaries: dict[Connection, None] = {}
         self._used_bytes = 0
         self._sync_seconds = tuning.quick_sync_seconds
@@ -175,7 +177,9 @@ class Daemon:
                 self._measure()
             if self._failed.done():
                 return
-            trash = files.trash() if self._sweeping is None else []
+            trash = []
+            if self._trash_due:
+                trash, self._trash_due = files.trash(), False
             checkpoint = database.checkpoint_due
             actions = self.core.commit()
             if checkpoint:
@@ -215,6 +219,7 @@ class Daemon:
         def removed() -> None:
             self._sweeping = None
             files.removed(trash)
+            self._trash_due = len(trash) == SWEEP_FILES
 
         try:
             await self._environment.offload(lambda: files.remove(trash))
@@ -238,6 +243,7 @@ class Daemon:
         if not self._context.clients_busy or space.fullness(self._space) != "ok":
             self.records.database.shrink()
         if self._sweeping is None and self.records.files.trash():
+            self._trash_due = True
             self._context.when_durable(lambda: None)
 
     async def _tick(self) -> None:

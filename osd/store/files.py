@@ -9,7 +9,7 @@ from osd.store.checksums import BLOCK_BYTES, SUM_BYTES, block_sums, checksum_of
 from osd.store.database import Database
 from osd.store.disk import Disk
 
-_SWEEP_FILES = 256
+SWEEP_FILES = 256
 
 Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
 
@@ -82,7 +82,7 @@ class Files:
 
     def trash(self) -> list[tuple[int, int]]:
         """Files, with their sizes, that no record names. They may go once the open transaction is durable."""
-        return list(self._database.execute("SELECT file, size FROM trash LIMIT ?", (_SWEEP_FILES,)))
+        return list(self._database.execute("SELECT file, size FROM trash LIMIT ?", (SWEEP_FILES,)))
 
     def remove(self, trash: list[tuple[int, int]]) -> None:
         """For another thread."""
