@@ -178,7 +178,7 @@ class Daemon:
             if self._failed.done():
                 return
             trash = []
-            if self._trash_due:
+            if self._trash_due and self._sweeping is None:
                 trash, self._trash_due = files.trash(), False
             checkpoint = database.checkpoint_due
             actions = self.core.commit()
