@@ -52,6 +52,11 @@ class MalformedPolicyError(CrushstoreError):
     """The policy cannot be understood, so it cannot be enforced."""
 
 
+def facts_of_requested_tags(tags: dict[str, str]) -> Facts:
+    values = {f"s3:requestobjecttag/{name}": value for name, value in tags.items()}
+    return {"s3:requestobjecttagkeys": list(tags), **values}
+
+
 def _key(name: str) -> str:
     family, slash, tag = name.partition("/")
     return family.lower() + slash + tag

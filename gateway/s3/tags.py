@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from crushstore.namespace.records import Change
+from gateway.access.conditions import facts_of_requested_tags
 from gateway.http import Response
 from gateway.s3.documents import Node, branch, leaves, xml_response
 from gateway.s3.errors import S3Error
@@ -46,8 +47,7 @@ def parse_tag_header(text: str) -> dict[str, str]:
 
 
 def note_requested_tags(request: S3Request, tags: dict[str, str]) -> None:
-    request.learned |= {f"s3:requestobjecttag/{key}": value for key, value in tags.items()}
-    request.learned["s3:requestobjecttagkeys"] = list(tags)
+    request.learned |= facts_of_requested_tags(tags)
 
 
 def bucket_tags_document(parent: Node) -> bytes:

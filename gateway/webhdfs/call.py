@@ -10,7 +10,7 @@ from crushstore.namespace.records import Details, Head
 from crushstore.tree import prefix_of
 from gateway.access import AccessDeniedError, Caller, check, owner_of_new, refuse_if_blocked
 from gateway.access.acl import ACL, load_grants
-from gateway.access.conditions import Facts
+from gateway.access.conditions import Facts, facts_of_requested_tags
 from gateway.http import Request
 from gateway.http.transfers import Transfers
 from gateway.webhdfs.replies import INVALID, NOT_FOUND, RemoteError
@@ -41,8 +41,7 @@ def _facts_of_put(replace: bool, tags: dict[str, str]) -> Facts:
     return {
         "s3:objectcreationoperation": "true",
         "s3:if-none-match": [] if replace else "*",
-        "s3:requestobjecttagkeys": list(tags),
-        **{f"s3:requestobjecttag/{name}": value for name, value in tags.items()},
+        **facts_of_requested_tags(tags),
     }
 
 
