@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Tuning:
     chunk_bytes: int = 4 << 20
     inline_bytes: int = 128 << 10  # A file up to this commits with its head.
-    patch_bytes: int = 64 << 10  # Writes to an open file that end below this commit with its head.
+    patch_bytes: int = 128 << 10  # Writes to an open file that end below this commit with its head.
     parallel_chunks: int = 4  # For one stream.
     total_chunks: int = 12  # Being written, and again being read ahead, by all streams together.
     shards: int = 16  # Of a new bucket.

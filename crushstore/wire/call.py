@@ -12,7 +12,7 @@ MAX_CALL_BYTES = 32 << 20
 # No write is retried for longer, so OSDs need not remember its outcome for much longer.
 MAX_WRITE_SECONDS = 120
 # A value above this is a file of its own, and a smaller one lives in the OSD's database.
-MAX_DATABASE_VALUE_BYTES = 72 << 10
+MAX_DATABASE_VALUE_BYTES = 128 << 10
 # A value up to this sits beside its key, so scanning such values costs no more than scanning keys.
 MAX_DENSE_VALUE_BYTES = 640
 
