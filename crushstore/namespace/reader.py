@@ -1,6 +1,7 @@
 """Reads one version of a file, whatever happens to its name meanwhile."""
 
 import asyncio
+import io
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -84,8 +85,11 @@ async def stream(
 
 
 async def read(session: Session, content: Content, start: int, end: int | None) -> bytes:
+    whole = io.BytesIO()  # It hands its memory over, where a join would need the file's size twice.
     async with aclosing(stream(session, content, start, end)) as pieces:
-        return b"".join([piece async for piece in pieces])
+        async for piece in pieces:
+            whole.write(piece)
+    return whole.getvalue()
 
 
 class Reader:
