@@ -120,6 +120,7 @@ class _Host:
             with suppress(asyncio.CancelledError):
                 await working
         finally:
+            supervisor.may_hand_over = False
             log.info("stopping")
             await shutdown.end_attachments(self._folder, shutdown.FLUSH_SECONDS)
             listener.close()
@@ -148,7 +149,7 @@ class _Host:
             tasks.create_task(self._follow_rack(supervisor, in_touch))
             if self._start:
                 await self._come_up(supervisor, in_touch, self._start.new_osds)
-            supervisor.has_started = True
+            supervisor.may_hand_over = True
             await asyncio.Event().wait()
 
     async def _come_up(self, supervisor: Supervisor, in_touch: asyncio.Event, new_osds: Sequence[Path]) -> None:

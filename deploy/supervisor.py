@@ -29,7 +29,8 @@ class Supervisor:
         self.folder = folder
         self.client = client
         self.children: dict[str, Child] = {}
-        self.has_started = False  # Until then `up`, or systemd, waits for word that a successor would not send.
+        # Not while `up` or systemd waits for word that a successor would not send, nor once a stop has begun.
+        self.may_hand_over = False
         self._ports = ports
         self._held = held
         self._logs: dict[str, logging.Logger] = {}
@@ -129,9 +130,9 @@ class Supervisor:
                 case orders.ForgetOsd(osd_id):
                     self._save_osd(osd_id, None)
                 case orders.Restart(orders.NAME):
-                    if not self.has_started:
-                        raise CrushstoreError("this host is still starting.\nTry again in a moment.")
                     await handover.rehearse(self.folder, self._handover())
+                    if not self.may_hand_over:
+                        raise CrushstoreError("this host is still starting, or is stopping.\nTry again in a moment.")
                     log.info("handing over to a new supervisor")
                     handover.hand_over(self.folder, self._handover())
                 case orders.Restart(name):

@@ -3,11 +3,11 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, closing
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from typing import TypeVar
 
 from crushstore import tree
-from crushstore.errors import MethodError
+from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.codes import Code
 from crushstore.namespace.open_file import OpenFile
 from crushstore.namespace.reader import Reader
@@ -150,7 +150,9 @@ async def append(call: Call) -> Response:
             file.discard()
             raise
         finally:
-            await file.unlock(_LEASE)
+            # An error after the flush would make the client append again. The lock runs out by itself.
+            with suppress(CrushstoreError):
+                await file.unlock(_LEASE)
     return Response(200)
 
 
