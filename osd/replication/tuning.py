@@ -19,4 +19,4 @@ class Tuning:
     patch_bytes: int = 4 << 20
     fills: int = 3  # Newcomers that one OSD feeds at a time.
     # While clients are busy, background work rests this many times as long as each of its steps took.
-    rest_factor: float = 2.0
+    rest_factor: float = 2.5
