@@ -20,15 +20,17 @@ from crushstore.namespace.names import key_hash
 from crushstore.namespace.records import Condition, Deleted, Head, Usage, Written
 from osd.methods import garbage, rules
 from osd.methods.registry import StoredObject, method
-from osd.methods.shard import BODY, HEAD, UNSAVED_PUTS, Shard, decode_head, shard_method
+from osd.methods.shard import BODY, HEAD, UNSAVED_PUTS, Shard, decode_head, narrow_read, shard_method
 from osd.methods.slot import Slot, enter
 
 
+@narrow_read
 @shard_method
 def get_head(shard: Shard, call: GetHead) -> Head:
     return enter(shard, call).require(call.version, markers=call.markers)[0]
 
 
+@narrow_read
 @shard_method
 def get_file(shard: Shard, call: GetFile) -> Found:
     slot = enter(shard, call)
@@ -45,6 +47,7 @@ def read_listed_file(stored: StoredObject, call: ReadListedFile) -> bytes:
     raise refusal(Code.PRECONDITION_FAILED, "this shard does not hold that file as it was listed")
 
 
+@narrow_read
 @shard_method
 def look_up(shard: Shard, call: LookUp) -> tuple[Found | None, Head | None]:
     slot = enter(shard, call)

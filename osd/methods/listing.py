@@ -4,7 +4,7 @@ from itertools import chain
 
 from crushstore.namespace.calls import HasKeys, ListShard, ShardPage
 from crushstore.namespace.names import version_position
-from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, overlaps, shard_method
+from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, narrow_read, overlaps, shard_method
 from osd.methods.slot import Slot
 
 _FIRST_ROWS = 8
@@ -79,6 +79,7 @@ def _versions(shard: Shard, call: ListShard, start: bytes) -> tuple[_Rows, bytes
     return sorted(row for row in rows.items() if row[0] >= start and (rest is None or row[0] < rest)), rest
 
 
+@narrow_read
 @shard_method
 def has_keys(shard: Shard, call: HasKeys) -> tuple[bool, int]:
     if shard.fences or call.generation != shard.generation:
@@ -86,6 +87,7 @@ def has_keys(shard: Shard, call: HasKeys) -> tuple[bool, int]:
     return bool(shard.stored.sizes(HEAD + call.prefix, HEAD + call.prefix + PAST, 1)), shard.state.folder_moves
 
 
+@narrow_read
 @shard_method
 def list_shard(shard: Shard, call: ListShard) -> ShardPage:
     shard.admit(call.generation, lambda fence: overlaps(fence, call.prefix))

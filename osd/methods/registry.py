@@ -63,9 +63,11 @@ class ChoreReport(msgspec.Struct):
 Handler = Callable[[StoredObject, Any], Any]
 Chore = Callable[[Client, str], Awaitable[ChoreReport]]
 _Handler = TypeVar("_Handler", bound=Handler)
+_Read = TypeVar("_Read", bound=Callable[..., Any])
 
 METHODS: dict[str, tuple[type[Call[Any]], msgspec.msgpack.Decoder[Any], Handler]] = {}
 CHORES: dict[bytes, Chore] = {}
+NARROW_READS: dict[str, tuple[bytes, ...]] = {}
 
 
 def method(handler: _Handler) -> _Handler:
@@ -75,6 +77,19 @@ def method(handler: _Handler) -> _Handler:
         raise TypeError(f"two methods are named {call_type.__name__}")
     METHODS[call_type.__name__] = call_type, msgspec.msgpack.Decoder(call_type), handler
     return handler
+
+
+def narrow(*remembered: bytes) -> Callable[[_Read], _Read]:
+    """Mark a read that need not wait for changes to other records than those that it reads.
+
+    What it takes from `memory` must follow from the records whose keys start with one of `remembered`.
+    """
+
+    def register(handler: _Read) -> _Read:
+        NARROW_READS[get_type_hints(handler)["call"].__name__] = remembered
+        return handler
+
+    return register
 
 
 def chore(kind: bytes) -> Callable[[Chore], Chore]:

@@ -26,7 +26,7 @@ from crushstore.namespace.move_calls import Fence, MoveId
 from crushstore.namespace.names import ROOT_ID, key_hash, shard_end
 from crushstore.namespace.records import Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
-from osd.methods.registry import CHORE_KEY, StoredObject, method
+from osd.methods.registry import CHORE_KEY, StoredObject, method, narrow
 
 HEAD, VERSION, NULL, UPLOAD, PART, BODY, GARBAGE = b"h", b"v", b"n", b"m", b"p", b"b", b"g"
 FENCE, STAGED, STATE, LEDGER = b"f", b"t", b"s", b"u"
@@ -230,6 +230,10 @@ class Shard:
             if fence.move == move:
                 return fence
         raise refusal(Signal.MOVE_OVER, "the move was aborted")
+
+
+# For a read that takes nothing from the `Shard` but its state and its fences.
+narrow_read = narrow(STATE, FENCE)
 
 
 def load_shard(stored: StoredObject) -> Shard | None:

@@ -17,6 +17,7 @@ Asked = tuple[Connection, Request]
 
 NO_LEASE_NEEDED = float("-inf")
 _FLUSH_BYTES = 256 << 10
+_MOST_UNSETTLED = 256
 _ENTRY_BYTES = 2048  # What a waiting request costs besides its data.
 
 
@@ -108,6 +109,16 @@ class Leader:
         if read_at != NO_LEASE_NEEDED:
             self._leased_until(read_at)
             self._release()
+
+    def unsettled_addresses(self) -> list[bytes] | None:
+        """What has changed since the position that every member holds. None if nothing, or too much to search."""
+        if not 0 < self._index - self._settled <= _MOST_UNSETTLED:
+            return None
+        addresses = self.copy.addresses_after(self._settled)
+        return addresses if addresses and len(addresses) <= _MOST_UNSETTLED else None
+
+    def is_leased(self, now: float) -> bool:
+        return now < self._leased_until(now)
 
     def _leased_until(self, now: float) -> float:
         if now < self._renew_at:

@@ -12,10 +12,11 @@ from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply,
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ListObjects, ScrubPg, ScrubResult
 from crushstore.wire.replication import Outcome
-from osd.methods.registry import METHODS
+from osd.methods.registry import METHODS, NARROW_READS
 from osd.replication.context import Context
 from osd.replication.jobs import Job, Jobs
 from osd.replication.leader import NO_LEASE_NEEDED, Asked, Leader
+from osd.replication.narrow_read import NarrowRead
 from osd.replication.scrub import repair, scrub
 from osd.replication.transaction import Transaction
 from osd.store.address import name_and_key, object_prefix, past_object, pg_holding
@@ -170,7 +171,12 @@ class Requests:
                 reply = _answer(request.number, outcome.failed, outcome.result)
                 leader.reply(connection, request, reply, 0, context.monotonic())
                 return
-        transaction = Transaction(context, leader, request.name, prefix, request.client)
+        transaction: Transaction
+        if request.method in NARROW_READS and (unsettled := leader.unsettled_addresses()):
+            transaction = NarrowRead(context, leader, request.name, prefix, request.client)
+            transaction.watch(unsettled, NARROW_READS[request.method])
+        else:
+            transaction = Transaction(context, leader, request.name, prefix, request.client)
         try:
             failed, result = self._run(found, transaction, request, leader)
         except DamagedError as error:
@@ -186,7 +192,9 @@ class Requests:
             context.counters["written_bytes"] += transaction.put_bytes
             leader.reply(connection, request, reply, transaction.put_bytes + len(result), NO_LEASE_NEEDED)
             return
-        if call_type.any_copy and not failed:
+        if (call_type.any_copy and not failed) or (
+            type(transaction) is NarrowRead and not transaction.met_unsettled and leader.is_leased(context.monotonic())
+        ):
             connection.send(reply)
         else:
             leader.reply(connection, request, reply, len(result), context.monotonic())

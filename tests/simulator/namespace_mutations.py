@@ -19,7 +19,7 @@ _QUIET = {"osds": 3, "monitors": 1, "pg_bits": 1, "clients": 3, "last_blackout":
 _SETTINGS = {"copies": 2, "min_copies": 2, "garbage_delay_seconds": 1, "shard_split_bytes": 1 << 30}
 
 
-def _plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, cancelling=0.0, versioning="off", **changes):
+def plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, cancelling=0.0, versioning="off", **changes):
     options = {
         "actions": actions,
         "dawdling": dawdling,
@@ -37,19 +37,19 @@ def _replace_method(patch, call_type):
     return lambda new: patch.set_item(METHODS, call_type.__name__, (call_type, decoder, lambda *args: new(real, *args)))
 
 
-@on_files("linearizability", **_plan("put", "get"))
+@on_files("linearizability", **plan("put", "get"))
 def conditions_are_not_checked(patch):
     patch.set(rules, "check_condition", lambda *arguments: None)
 
 
-@on_files(_WRONG, **_plan("put", "rename", "get"))
+@on_files(_WRONG, **plan("put", "rename", "get"))
 def fences_stop_nobody(patch):
     @patch.around(Shard, "admit")
     def _(admit, shard, generation, blocks=None):
         admit(shard, generation, lambda fence: fence.whole)
 
 
-@on_files(_WRONG, **_plan("put", "rename", "exchange"))
+@on_files(_WRONG, **plan("put", "rename", "exchange"))
 def two_moves_may_fence_one_key(patch):
     patch.set(fences, "_conflict", lambda one, other: False)
 
@@ -57,14 +57,14 @@ def two_moves_may_fence_one_key(patch):
 _SPLITS = {"shard_split_bytes": 700}
 
 
-@on_files(_WRONG, **_plan("put", "get", settings=_SPLITS, storm_seconds=4))
+@on_files(_WRONG, **plan("put", "get", settings=_SPLITS, storm_seconds=4))
 def an_old_table_of_shards_is_accepted(patch):
     @patch.around(Shard, "admit")
     def _(admit, shard, generation, *rest):
         admit(shard, shard.generation, *rest)
 
 
-@on_files(_WRONG, **_plan("put", "delete", settings=_SPLITS, storm_seconds=4, think_seconds=0.01))
+@on_files(_WRONG, **plan("put", "delete", settings=_SPLITS, storm_seconds=4, think_seconds=0.01))
 def a_split_misses_changes_made_while_it_copies(patch):
     patch.set(Shard, "_note", lambda *arguments: None)
 
@@ -72,7 +72,7 @@ def a_split_misses_changes_made_while_it_copies(patch):
 _CRASHING_MOVERS = {"faults": ("client_crash",), "traps": ("FinishMove",), "fault_seconds": 0.3}
 
 
-@on_files(_WRONG, **_plan("put", "rename", "move_pack", **_CRASHING_MOVERS))
+@on_files(_WRONG, **plan("put", "rename", "move_pack", **_CRASHING_MOVERS))
 def a_helper_aborts_a_decided_move(patch):
     @_replace_method(patch, ResolveMove)
     def _(resolve, home, call):
@@ -83,7 +83,7 @@ def a_helper_aborts_a_decided_move(patch):
 _PAUSED_MOVERS = {"faults": ("client_pause",), "traps": ("FenceShard",), "storm_seconds": 3, "fault_seconds": 0.5}
 
 
-@on_files(_WRONG, **_plan("configure", **_PAUSED_MOVERS, think_seconds=0.2))
+@on_files(_WRONG, **plan("configure", **_PAUSED_MOVERS, think_seconds=0.2))
 def a_late_commit_overrules_an_abort(patch):
     @_replace_method(patch, DecideMove)
     def _(decide, home, call):
@@ -91,7 +91,7 @@ def a_late_commit_overrules_an_abort(patch):
         return call.verdict.commit
 
 
-@on_files(f"{_WRONG} leak", **_plan("configure", cancelling=1, clients=1, think_seconds=0.1))
+@on_files(f"{_WRONG} leak", **plan("configure", cancelling=1, clients=1, think_seconds=0.1))
 def a_cancelled_move_undoes_its_recorded_commit(patch):
     @patch.around(moves.Move, "_decide")
     async def _(decide, move, verdict):
@@ -102,7 +102,7 @@ def a_cancelled_move_undoes_its_recorded_commit(patch):
         return commits
 
 
-@on_files("listing", **_plan("move_pack", "list_pack", faults=("congestion",), think_seconds=0.01))
+@on_files("listing", **plan("move_pack", "list_pack", faults=("congestion",), think_seconds=0.01))
 def a_listing_ignores_folder_moves(patch):
     @patch.around(listing, "_merge")
     async def _(merge, *arguments):
@@ -110,12 +110,12 @@ def a_listing_ignores_folder_moves(patch):
         return rows, {shard: {0} for shard in seen}
 
 
-@on_files("linearizability", **_plan("spare_bucket"))
+@on_files("linearizability", **plan("spare_bucket"))
 def a_bucket_goes_with_files_in_it(patch):
     _replace_method(patch, IsShardEmpty)(lambda real, shard, call: True)
 
 
-@on_files("refused", **_plan("put", "get", dawdling=0.3, settings={"garbage_delay_seconds": 2}, storm_seconds=8))
+@on_files("refused", **plan("put", "get", dawdling=0.3, settings={"garbage_delay_seconds": 2}, storm_seconds=8))
 def holds_are_not_renewed(patch):
     patch.set(Holds, "_renew", lambda holds: None)
 
@@ -123,7 +123,7 @@ def holds_are_not_renewed(patch):
 _SLEEPERS = {"faults": ("client_pause",), "traps": ("WriteChunk",), "storm_seconds": 6, "fault_seconds": 0.5}
 
 
-@on_files("durability", **_plan("upload", "put", **_SLEEPERS, think_seconds=1))
+@on_files("durability", **plan("upload", "put", **_SLEEPERS, think_seconds=1))
 def a_commit_needs_no_reservation(patch):
     @patch.around(garbage, "consume")
     def _(consume, *arguments):
@@ -133,37 +133,37 @@ def a_commit_needs_no_reservation(patch):
             return
 
 
-@on_files("durability usage refused", **_plan("put"))
+@on_files("durability usage refused", **plan("put"))
 def a_commit_leaves_its_reservation_queued(patch):
     patch.set(garbage, "consume", lambda *arguments: None)
 
 
-@on_files("leak", **_plan("put"))
+@on_files("leak", **plan("put"))
 def an_overwrite_queues_no_garbage(patch):
     patch.set(Slot, "release_runs", lambda *arguments: None)
 
 
-@on_files("leak", **_plan("put", "rename", faults=("client_crash",), traps=("BeginMove",), storm_seconds=1))
+@on_files("leak", **plan("put", "rename", faults=("client_crash",), traps=("BeginMove",), storm_seconds=1))
 def a_move_is_never_settled(patch):
     _replace_method(patch, ResolveMove)(lambda real, home, call: None)
 
 
-@on_files("usage leak", **_plan("put", "link", "delete"))
+@on_files("usage leak", **plan("put", "link", "delete"))
 def a_lost_name_is_still_counted(patch):
     _replace_method(patch, DropLink)(lambda real, shard, call: None)
 
 
-@on_edits("linearizability", **_plan("count"))
+@on_edits("linearizability", **plan("count"))
 def locks_do_not_conflict(patch):
     patch.set(open_files, "blocking_lock", lambda locks, wanted: None)
 
 
-@on_edits("linearizability", **_plan("count", **_SLEEPERS | {"traps": ("LockFile", "GetFile"), "storm_seconds": 8}))
+@on_edits("linearizability", **plan("count", **_SLEEPERS | {"traps": ("LockFile", "GetFile"), "storm_seconds": 8}))
 def a_flush_outlives_its_lock(patch):
     patch.set(open_files, "_require_locks", lambda *arguments: None)
 
 
-@on_edits("durability refused", **_plan("edit", "prune", versioning="enabled"))
+@on_edits("durability refused", **plan("edit", "prune", versioning="enabled"))
 def a_version_takes_shared_chunks_with_it(patch):
     patch.set(Slot, "_runs_near", lambda *arguments: [])
 

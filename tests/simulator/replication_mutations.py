@@ -11,6 +11,7 @@ from osd.replication.core import Core
 from osd.replication.follower import Follower
 from osd.replication.leader import NO_LEASE_NEEDED, Leader
 from osd.replication.leases import Leases
+from osd.replication.narrow_read import NarrowRead
 from osd.replication.requests import Requests
 from osd.replication.upkeep import Upkeep
 from osd.store.files import Files
@@ -56,6 +57,13 @@ def i1_a_read_does_not_wait_for_what_it_saw(patch):
             reply(leader, connection, request, message, size, read_at)
         else:
             connection.send(message)
+
+
+@mutation(_WRONG, faults=("power_cut", "slow_disk"), **_BUSY)
+def i1_a_narrow_read_never_waits(patch):
+    @patch.around(NarrowRead, "watch")
+    def _(watch, read, unsettled, remembered):
+        watch(read, [], remembered)
 
 
 @mutation("linearizability", faults=("reset", "crash"), traps=("Append", "Synced"))

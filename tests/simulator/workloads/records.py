@@ -7,7 +7,7 @@ from xxhash import xxh32_intdigest
 from crushstore.errors import FULL, MethodError, UnavailableError
 from crushstore.placement.hashing import name_at, object_hash, pg_of
 from crushstore.wire.call import Call
-from osd.methods.registry import METHODS, StoredObject, method
+from osd.methods.registry import METHODS, StoredObject, method, narrow
 from osd.store.address import object_prefix
 from osd.store.checksums import BLOCK_BYTES
 from tests.simulator.audit import PATIENCE_SECONDS
@@ -68,6 +68,7 @@ def _write(stored: StoredObject, call: SimWrite) -> Seen:
     return count + 1, replaced
 
 
+@narrow()
 @method
 def _read(stored: StoredObject, call: SimRead) -> Seen:
     found = stored.scan(b"", b"z", 100) if call.key is None else [(call.key, stored.get(call.key) or b"")]
