@@ -146,7 +146,7 @@ async def fill(directory: Path, name: str, objects: int) -> None:
     await namespace.close()
 
 
-def _peak_megabytes(pid: int) -> float:
+def peak_megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
 
 
@@ -154,7 +154,7 @@ def _million(run: Run) -> Iterator[Row]:
     with run.crushstore() as store:
         store.output_of(*CRUSHSTORE, "mkdir", "million")
         uvloop.run(fill(store.directory, "million", 1_000_000))
-        peaks = [_peak_megabytes(osd["pid"]) for osd in _osds(store)]
+        peaks = [peak_megabytes(osd["pid"]) for osd in _osds(store)]
 
         def start() -> None:
             store.output_of(*CRUSHSTORE, "osd", "start", 0)
@@ -166,7 +166,7 @@ def _million(run: Run) -> Iterator[Row]:
         store.output_of(*CRUSHSTORE, "osd", "add")
         store.output_of(*CRUSHSTORE, "osd", "drain", 1)
         _await_clean(store)
-        peaks += [_peak_megabytes(osd["pid"]) for osd in _osds(store)]
+        peaks += [peak_megabytes(osd["pid"]) for osd in _osds(store)]
         yield Row("Largest OSD while storing and moving a million objects", "MB", {OURS: [max(peaks)]}, False)
 
 

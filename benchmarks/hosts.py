@@ -13,7 +13,7 @@ import uvloop
 
 from benchmarks.checked_load import CheckedLoad
 from benchmarks.harness import CRUSHSTORE, OURS, BenchmarkError, Row, Run, Store
-from benchmarks.healing import _peak_megabytes
+from benchmarks.healing import peak_megabytes
 from crushstore import folder, supervisor
 from crushstore.admin.calls import GetStatus
 from crushstore.admin.status import OsdStatus
@@ -95,7 +95,7 @@ async def _full_split(store: Store) -> list[Row]:
         limit = bucket.client.map.settings.shard_split_bytes // SHARD_BYTES_A_FILE
         await _fill(bucket, range(limit - 2000))
         osds = [each.pid for each in await supervisor.daemons(folder.find(store.directory)) if "osd" in each.name]
-        peak_before = max(map(_peak_megabytes, osds))
+        peak_before = max(map(peak_megabytes, osds))
         size_before = max(await _settled_sizes(bucket))
         with CheckedLoad(store.env, "files", large_share=0) as load:
             await asyncio.sleep(3)
@@ -120,7 +120,7 @@ async def _full_split(store: Store) -> list[Row]:
             ("Longest request", "seconds"): load.longest_seconds,
             ("Clients' throughput during the split", "% of normal"): 100 * rate / usual_rate,
             ("Largest OSD before the split", "MB"): peak_before,
-            ("Largest OSD during the split", "MB"): max(map(_peak_megabytes, osds)),
+            ("Largest OSD during the split", "MB"): max(map(peak_megabytes, osds)),
         }
     return [Row(title, unit, {OURS: [figure]}) for (title, unit), figure in figures.items()]
 

@@ -1,7 +1,5 @@
 """One shard's part of a listing. Its cost follows the rows that it returns, whatever else the shard holds."""
 
-from itertools import chain
-
 from crushstore.namespace.calls import HasKeys, ListShard, ShardPage
 from crushstore.namespace.names import version_position
 from osd.methods.shard import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, narrow_read, overlaps, shard_method
@@ -28,26 +26,26 @@ def _folded(rows: _Rows, kind: bytes, delimiter: bytes, skip: int) -> _Rows:
 
 
 def _walk(shard: Shard, kind: bytes, call: ListShard, start: bytes) -> tuple[_Rows, bytes | None]:
-    """Return rows from `start`, with each common prefix as one, and the position before which all are reported."""
+    """Return records from `start`, with each common prefix as one, and the position before which all are reported."""
     rows: _Rows = []
-    end = kind + call.prefix + PAST
-    delimiter, skip, strays = call.delimiter, len(call.prefix), shard.state.strays
+    start, end = kind + start, kind + call.prefix + PAST
+    delimiter, skip, strays = call.delimiter, len(kind + call.prefix), shard.state.strays
     batch = _FIRST_ROWS if delimiter else _SCAN_ROWS
     page_bytes = seen = 0
     while len(rows) < call.limit and page_bytes < _PAGE_BYTES and seen < call.limit + _STRAY_ROWS:
         batch = min(batch, call.limit - len(rows))
-        found = shard.stored.scan(kind + start, end, batch)
+        found = shard.stored.scan(start, end, batch)
         if not found:
             return rows, None
-        kept = [(record[1:], value) for record, value in found if not strays or shard.owns(record)]
+        kept = [row for row in found if shard.owns(row[0])] if strays else found
         seen += len(found) - len(kept)
-        start = found[-1][0][1:] + b"\0"
-        if delimiter and any(position.find(delimiter, skip) >= 0 for position, _ in kept):
+        start = found[-1][0] + b"\0"
+        if delimiter and [record for record, _ in kept if record.find(delimiter, skip) >= 0]:
             kept = _folded(kept, kind, delimiter, skip)
             if not kept[-1][1]:
                 start = max(start, kept[-1][0] + PAST)
         rows += kept
-        page_bytes += sum(map(len, chain.from_iterable(kept)))
+        page_bytes += sum([len(record) + len(value) for record, value in kept])
         if len(found) < batch:
             return rows, None
         # Read ahead among files, and hardly at all among large folders, whose contents are skipped.
@@ -55,7 +53,7 @@ def _walk(shard: Shard, kind: bytes, call: ListShard, start: bytes) -> tuple[_Ro
             batch = min(_SCAN_ROWS, 16 * batch)
         else:
             batch = min(_SCAN_ROWS, 2 * batch) if len(kept) == batch > 1 else len(kept)
-    return rows, start
+    return rows, start[1:]
 
 
 def _versions(shard: Shard, call: ListShard, start: bytes) -> tuple[_Rows, bytes | None]:
@@ -63,11 +61,13 @@ def _versions(shard: Shard, call: ListShard, start: bytes) -> tuple[_Rows, bytes
     heads, heads_rest = _walk(shard, HEAD, call, start.partition(b"\0")[0])
     older, older_rest = _walk(shard, VERSION, call, start)
     rows = {}
-    for position, value in heads:
+    for record, value in heads:
+        position = record[1:]
         if value:
             position, value = version_position(position, decode_head(value).sequence), b"\1" + value
         rows[position] = value
-    for position, value in older:
+    for record, value in older:
+        position = record[1:]
         if value:
             head = decode_head(value)
             latest = head.delete_marker and not Slot(shard, position[:-9]).newer(head.sequence)
@@ -94,6 +94,8 @@ def list_shard(shard: Shard, call: ListShard) -> ShardPage:
     start = max(call.start, call.prefix, b"\1")  # Shared heads sort before every key.
     if call.kind == "versions":
         rows, rest = _versions(shard, call, start)
+        positions = [row[0] for row in rows]
     else:
         rows, rest = _walk(shard, HEAD if call.kind == "files" else UPLOAD, call, start)
-    return ShardPage([row[0] for row in rows], [row[1] for row in rows], rest, shard.state.folder_moves)
+        positions = [row[0][1:] for row in rows]
+    return ShardPage(positions, [row[1] for row in rows], rest, shard.state.folder_moves)
