@@ -25,6 +25,7 @@ from crushstore.namespace.holds import Hold, are_held
 from crushstore.namespace.locks import blocking_lock, with_lock
 from crushstore.namespace.names import encode_key, shared_key
 from crushstore.namespace.pending import Pending, Piece
+from crushstore.namespace.quota import check_room
 from crushstore.namespace.records import Change, Condition, Head, Lock
 from crushstore.namespace.route import Route
 from crushstore.wire.call import Result
@@ -191,6 +192,11 @@ class OpenFile:
                 except BaseException as error:
                     self._drop_pending(error)
                     raise
+
+    async def check_room(self, added: int) -> None:
+        """Refuse now if the pending writes and `added` more bytes would not fit the quota at the flush."""
+        needed = self.size + added - self.head.size
+        await self._route.retrying(lambda table, _: check_room(self._route, table, needed))
 
     async def truncate(self, size: int) -> None:
         """Pending, like a write. Growing a file adds a hole, which costs nothing."""

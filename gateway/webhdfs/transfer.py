@@ -164,6 +164,7 @@ async def _add_body(call: Call, file: OpenFile) -> None:
             while piece := await request.read():
                 buffer += piece
                 while len(buffer) >= (room := chunk_bytes - file.size % chunk_bytes):
+                    await file.check_room(room)
                     await file.write([(file.size, bytes(memoryview(buffer)[:room]))])
                     del buffer[:room]
                 patience.moved()

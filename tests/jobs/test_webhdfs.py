@@ -3,6 +3,8 @@ import json
 import random
 import time
 import uuid
+from contextlib import closing
+from http.client import HTTPConnection
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -106,6 +108,18 @@ def test_an_append_is_whole_or_absent_and_has_the_file_to_itself(admin, fs, buck
         admin("POST", "APPEND", "x", pieces(), data="true")
     eventually(lambda: admin("POST", "APPEND", "x", b"d").status_code == 200)
     assert fs.cat_file(f"{bucket}/x") == b"ab" + LARGE + b"cd"
+
+
+def test_an_append_past_the_quota_is_refused_before_its_end(cluster, admin, fs, bucket):
+    fs.pipe(f"{bucket}/x", b"a")
+    cluster.run("quota", bucket, "6M")
+    request = admin.http.build_request("POST", f"/webhdfs/v1/{bucket}/x?op=APPEND&data=true")
+    headers = dict(next(admin.http.auth.auth_flow(request)).headers) | {"content-length": str(1 << 30)}
+    with closing(HTTPConnection(request.url.host, request.url.port, timeout=20)) as connection:
+        connection.request("POST", request.url.raw_path.decode(), LARGE, headers)
+        assert b"DSQuotaExceededException" in connection.getresponse().read()
+    assert admin("POST", "APPEND", "x", LARGE[: 5 << 20]).status_code == 200
+    assert fs.cat_file(f"{bucket}/x") == b"a" + LARGE[: 5 << 20]
 
 
 def test_an_append_does_not_reach_another_name_of_the_file(cluster, admin, fs, bucket):
