@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import re
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -18,11 +19,12 @@ DATABASE_NAME = "records.db"
 FILES_NAME = "values"
 MOST_SET_ASIDE = 32
 _FOLDER_BITS = 12
-# Filling the page cache is most of what a large write costs, and a stream would push out what is read often. So this
-# much goes past it, until it is read. A replica's value is seldom read at all.
+# Filling the page cache is most of what a large write or read costs, and a stream would push out what is read often.
+# So this much goes past it, until it is read a second time. A replica's value is seldom read at all.
 _STREAM_BYTES = 1 << 20
 _COLD_BYTES = 128 << 10
 _LEAD_BYTES = 64 << 10
+_REMEMBERED_READS = 16_384
 _BALLAST_BYTES = 16 << 20
 
 
@@ -71,9 +73,13 @@ def _bypass_cache(descriptor: int) -> bool:
     return True
 
 
+def _pages_for(size: int) -> memoryview:
+    """Memory that starts and ends on a block, as direct I/O demands."""
+    return page_ended(-(-size // PAGE_BYTES) * PAGE_BYTES)
+
+
 def _aligned(parts: Sequence[bytes | memoryview]) -> memoryview:
-    """Join the parts in memory that starts and ends on a block, as direct I/O demands."""
-    joined = page_ended(-(-sum(map(len, parts)) // PAGE_BYTES) * PAGE_BYTES)
+    joined = _pages_for(sum(map(len, parts)))
     offset = 0
     for part in parts:
         joined[offset : offset + len(part)] = part
@@ -101,12 +107,20 @@ def _write_direct(descriptor: int, parts: Sequence[bytes | memoryview]) -> None:
     return _write(descriptor, [_aligned(parts)])
 
 
+def _read_direct(descriptor: int, offset: int, length: int) -> bytes:
+    skip = offset % PAGE_BYTES
+    room = _pages_for(skip + length)
+    done = os.preadv(descriptor, [room], offset - skip)
+    return bytes(room[skip : min(done, skip + length)])
+
+
 class FolderDisk:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._files = path / FILES_NAME
         self._log = -1
         self._synced_folder = ""
+        self._long_reads: OrderedDict[tuple[int, int], None] = OrderedDict()
 
     def open_database(self) -> apsw.Connection:
         self._keep_ballast()
@@ -161,11 +175,22 @@ class FolderDisk:
             if os.path.isdir(folder):
                 sync_folder(Path(folder))
 
+    def _is_first_read(self, number: int, offset: int) -> bool:
+        place = number, offset // _STREAM_BYTES
+        first = place not in self._long_reads
+        self._long_reads[place] = None
+        self._long_reads.move_to_end(place)
+        if len(self._long_reads) > _REMEMBERED_READS:
+            self._long_reads.popitem(last=False)
+        return first
+
     def read_file(self, number: int, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         try:
             descriptor = os.open(self._file(number), os.O_RDONLY)
             try:
                 if spans[0][1] >= _STREAM_BYTES:
+                    if self._is_first_read(number, spans[0][0]) and _bypass_cache(descriptor):
+                        return [_read_direct(descriptor, offset, length) for offset, length in spans]
                     # After a short read, Linux reads ahead into large folios. A long one alone gets single pages.
                     os.pread(descriptor, _LEAD_BYTES, spans[0][0])
                 return [os.pread(descriptor, length, offset) for offset, length in spans]

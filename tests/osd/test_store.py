@@ -1,4 +1,5 @@
 import asyncio
+import os
 import random
 import shutil
 import sqlite3
@@ -122,6 +123,25 @@ def test_a_replica_stores_a_large_value_wherever_it_lies_in_memory(store, shift,
     store.records.write(AT, value, cold=True)
     store.commit()
     assert store.records.get(AT) == value
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, None), (70_001, 1_500_003), (1 << 20, None)])
+def test_a_long_read_is_the_same_past_the_cache_and_through_it(store, start, end):
+    value = random.Random(0).randbytes(3_000_001)
+    store.records.write(AT, value)
+    store.commit()
+    row = store.records.row(AT)
+    assert [store.records.value(row, start, end) for _ in range(2)] == [value[start:end]] * 2
+
+
+@pytest.mark.parametrize("kept", [0, 1_500_001, 3_000_009])
+def test_a_file_that_was_cut_short_is_damaged(store, kept):
+    store.records.write(AT, random.Random(0).randbytes(3_000_001))
+    store.commit()
+    os.truncate(store.files()[0], kept)
+    for _ in range(2):
+        with pytest.raises(DamagedError):
+            store.records.get(AT)
 
 
 def test_damage_in_a_file_spoils_only_its_block_and_the_file_is_kept(store):
