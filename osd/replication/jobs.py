@@ -29,9 +29,11 @@ def ask(link: "Link", body: QuestionBody) -> Job[Any]:
     return answer
 
 
-def give_way(context: Context, began: float) -> Job[None]:
-    """End a step of background work."""
-    yield (context.monotonic() - began) * context.tuning.rest_factor if context.clients_busy else 0.0
+def give_way(context: Context, began: float, copied: int = 0) -> Job[None]:
+    """End a step of background work, which copied that many records."""
+    tuning = context.tuning
+    rest = (context.monotonic() - began) * tuning.rest_factor + copied * tuning.record_rest_seconds
+    yield rest if context.clients_busy else 0.0
 
 
 @dataclass(eq=False)

@@ -123,7 +123,7 @@ def _fill(leader: Leader, link: Link) -> Job[None]:
                 yield from repair(leader, error.address, may_compare=link.osd not in leader.members)
                 continue
             yield from ask(link, Patch(records, last=False))
-            yield from give_way(context, began)
+            yield from give_way(context, began, len(records))
             began = context.monotonic()
         yield from give_way(context, began)
         start = end

@@ -20,3 +20,5 @@ class Tuning:
     fills: int = 3  # Newcomers that one OSD feeds at a time.
     # While clients are busy, background work rests this many times as long as each of its steps took.
     rest_factor: float = 2.5
+    # And this long for each record that it copied. Small ones cost only CPU, which all of an OSD's fills share.
+    record_rest_seconds: float = 0.0002
