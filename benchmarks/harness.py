@@ -118,7 +118,10 @@ class Run:
         for number in range(self.rounds):
             for name in list(contenders)[:: -1 if number % 2 else 1]:
                 os.sync()
-                samples[name].append(contenders[name]())
+                try:
+                    samples[name].append(contenders[name]())
+                except BenchmarkError as error:
+                    raise BenchmarkError(f"{title}, on {name}: {error}") from error
         return Row(title, unit, samples, higher_is_better, target)
 
     @contextmanager
