@@ -86,7 +86,7 @@ class Blob:
             raise
 
     def hand_over(self) -> None:
-        """Leave the chunks to whatever call comes next. If that never takes them, their reservation runs out."""
+        """Leave the chunks to the move that has staged them."""
         self._may_be_committed = True
 
     def close(self) -> None:

@@ -92,9 +92,10 @@ class _Names:
                     parcel = await self._copy(parcel, stream)
                     blobs += [stream.blob] if parcel.file.head.runs else []
                 batches.setdefault(self.route.shard_of(parcel.key), []).append(parcel)
+            # If this fails the move aborts, so it is safe to abandon even the copies that a shard has taken.
+            await self.move.stage(batches)
             for blob in blobs:
                 blob.hand_over()
-            await self.move.stage(batches)
 
     async def _copy(self, parcel: Parcel, stream: Stream) -> Parcel:
         """The old name keeps its version, and two keys never share chunks."""

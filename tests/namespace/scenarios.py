@@ -68,6 +68,21 @@ async def a_woken_writer_leaks_nothing(rig, bucket):
     await rig.audit()
 
 
+async def a_rename_whose_copy_was_collected_leaks_nothing(rig, bucket):
+    await bucket.configure(lambda settings: replace(settings, versioning="enabled"))
+    await bucket.put("old", BIG[:50])
+
+    async def before(name, call):
+        if isinstance(call, calls.WriteChunk):
+            bucket.session.holds.close()
+            await asyncio.sleep(60)
+
+    bucket.client.before = before
+    assert await refusal_of(bucket.rename("old", "new")) == Code.UPLOAD_EXPIRED
+    await rig.audit()
+    assert await contents(await rig.bucket()) == {"old": BIG[:50]}
+
+
 async def a_claimed_upload_cannot_commit(rig, bucket):
     _, resume_put = stall(bucket.client, calls.PutFile)
     claimed, resume_chore = stall(rig.chore_client, sweeps.ForgetGarbage)

@@ -30,6 +30,12 @@ GUARDS = [
     (s.a_slow_upload_is_not_collected, holds.Holds._renew, "not hold.released", "False"),
     (s.a_collected_upload_cannot_commit, garbage.consume, "dict.fromkeys(run.blob for run in runs)", "()"),
     (s.a_woken_writer_leaks_nothing, blobs.Blob._reserve, "now < self._reserved_at + ", ""),
+    (
+        s.a_rename_whose_copy_was_collected_leaks_nothing,
+        renames._Names.stage,
+        "await self.move.stage(",
+        "[blob.hand_over() for blob in blobs]; await self.move.stage(",
+    ),
     (s.a_claimed_upload_cannot_commit, garbage.reservation, " or not entry.reserved", ""),
     (s.a_commit_with_no_answer_keeps_its_chunks, blobs.Blob.close, " and not self._may_be_committed", ""),
     (s.a_reader_outlasts_a_rename_a_delete_and_new_terms, chunks.are_held, "now < call.seconds or ", ""),
