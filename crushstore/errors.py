@@ -17,7 +17,7 @@ class MethodError(CrushstoreError):
         self.code = code
         self.detail = detail
 
-    def __reduce__(self) -> tuple[type["MethodError"], tuple[str, str, bytes]]:
+    def __reduce__(self) -> tuple[type[MethodError], tuple[str, str, bytes]]:
         return type(self), (self.code, str(self), self.detail)
 
 

@@ -1,12 +1,10 @@
 """The cluster's folder on this host: where it is, what it holds, and how a client connects through it."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -26,8 +24,6 @@ REGION = "us-east-1"
 WEBHDFS_TOKEN_PATH = "/oauth2/token"
 # A daemon that exits with this is not restarted, and its last line on stderr says why. It is EX_CONFIG.
 EXIT_DO_NOT_RESTART = 78
-
-Stored = TypeVar("Stored")
 
 
 class NotRunningError(CrushstoreError):
@@ -162,7 +158,7 @@ class Folder:
             private.mkdir(mode=0o700, exist_ok=True)
             private.chmod(0o700)
 
-    def load(self, name: str, kind: type[Stored]) -> Stored:
+    def load[Stored](self, name: str, kind: type[Stored]) -> Stored:
         """Read one of the folder's JSON files. Each has a `format` field."""
         file = self.path / name
         try:

@@ -36,6 +36,6 @@ def read_counters(folder: Folder) -> list[GatewayCounters]:
     for path in sorted(folder.run.glob("gateway.*.counters")):
         try:
             found.append(msgspec.json.decode(path.read_bytes(), type=GatewayCounters))
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             continue  # Its gateway has just stopped, or a power cut emptied it.
     return found

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -17,7 +17,6 @@ from crushstore.wire.network import Connection
 NAME = SOCKET = "supervisor"
 _LIST_SECONDS = 10
 
-Result = TypeVar("Result")
 State = Literal["running", "restarting", "stopped", "failed", "idle"]
 
 
@@ -71,7 +70,7 @@ class _Answer:
             self.message.set_result(None)
 
 
-async def _ask(folder: Folder, order: Order, result: type[Result], timeout_seconds: float = 120) -> Result:
+async def _ask[Result](folder: Folder, order: Order, result: type[Result], timeout_seconds: float = 120) -> Result:
     here, answer = environment(folder), _Answer()
     connection = here.network.connect(Address(here.host, SOCKET), answer)
     try:

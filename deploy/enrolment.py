@@ -80,7 +80,7 @@ class Registrar:
             except CrushstoreError as error:
                 log.warning("refused %s: %s", writer.get_extra_info("peername"), error)
                 answer = Refusal(str(error))
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 return
             writer.write(msgspec.json.encode(answer) + b"\n")
 

@@ -45,7 +45,7 @@ source, output, *first = sys.argv[1:]
 centres = [parse(text) for text in first]
 for number in range(1, MOST_ROUNDS + 1):
     centres, before = next_centres(source, f"{output}/round-{number}", centres), centres
-    if max(map(math.dist, centres, before)) < 1e-9:
+    if max(map(math.dist, centres, before, strict=False)) < 1e-9:
         break
 for centre in centres:
     print(",".join(f"{coordinate:g}" for coordinate in centre))

@@ -24,7 +24,7 @@ Place = tuple["Node", str]
 
 @dataclass(slots=True, eq=False)
 class Handle:
-    node: "Node"
+    node: Node
     writes: bool
     failure: int = 0  # The errno with which writes were lost while it was open. It lasts until it is closed.
     lockers: set[tuple[Literal["fcntl", "flock"], int]] = field(default_factory=set)  # Who has locked through it.
@@ -84,7 +84,7 @@ class Node:
         """It was created here, and its first flush will store it."""
         return self.file is not None and not self.file.file.exists
 
-    def is_within(self, folder: "Node") -> bool:
+    def is_within(self, folder: Node) -> bool:
         node = self
         while node is not folder and node.places:
             node = node.places[-1][0]

@@ -101,7 +101,7 @@ class Session:
         for _ in range(_REQUESTS_IN_A_TURN):
             try:
                 length = os.readv(self._descriptor, (buffer,))
-            except (BlockingIOError, FileNotFoundError):
+            except BlockingIOError, FileNotFoundError:
                 return
             except OSError:
                 self._loop.remove_reader(self._descriptor)

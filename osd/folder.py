@@ -49,7 +49,7 @@ def identity(path: Path) -> Identity | None:
     file = path / IDENTITY_NAME
     try:
         found = msgspec.json.decode(file.read_bytes(), type=Identity)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except msgspec.DecodeError as error:
         raise CrushstoreError(f"{file} is damaged: {error}") from error

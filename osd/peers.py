@@ -13,7 +13,7 @@ _SILENT_TICKS = round(SILENCE_SECONDS / BEACON_SECONDS)
 
 
 class _Peer:
-    def __init__(self, peers: "Peers", osd: Osd, silent_ticks: int = 0) -> None:
+    def __init__(self, peers: Peers, osd: Osd, silent_ticks: int = 0) -> None:
         self.osd = osd
         self.heard = False
         self.silent_ticks = silent_ticks

@@ -15,8 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"error: crushstore needs Python 3.11 or later, and python3 is {sys.version.split()[0]}")
+    if sys.version_info < (3, 14):  # noqa: UP036
+        sys.exit(f"error: crushstore needs Python 3.14 or later, and python3 is {sys.version.split()[0]}")
     folder, extras = Path(sys.argv[1]).absolute(), set(sys.argv[2:])
     inputs = (ROOT / "pyproject.toml").read_bytes() + f"{ROOT} {sys.version}".encode()
     digest = hashlib.sha256(inputs).hexdigest()

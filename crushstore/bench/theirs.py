@@ -10,7 +10,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -21,8 +21,6 @@ _SCRIPT = ("bash", Path(__file__).with_name("hdfs"))
 _DRIVER = Path(__file__).with_name("HdfsSmallFiles.java")
 # The script has the NameNode refresh its counters each second.
 _COUNTER_AGE_SECONDS = 2.1
-
-T = TypeVar("T")
 
 
 def what_is_missing(scratch: Path) -> str:
@@ -61,13 +59,13 @@ class _NameNode:
 class Hdfs:
     name = "HDFS"
 
-    def __init__(self, driver: "subprocess.Popen[Any]", log: Path, head: Head | None) -> None:
+    def __init__(self, driver: subprocess.Popen[Any], log: Path, head: Head | None) -> None:
         self.head = head
         self._driver = driver
         self._log = log
         self.version = f"{'Hadoop' if head else 'client of Hadoop'} {self._ask('', str)}, 3 replicas"
 
-    def _ask(self, order: str, kind: type[T]) -> T:
+    def _ask[T](self, order: str, kind: type[T]) -> T:
         if self._driver.stdin and self._driver.stdout:
             with suppress(BrokenPipeError):
                 self._driver.stdin.write(order.encode())

@@ -16,7 +16,7 @@ class Allocation:
     extents: list[Extent]
 
     @classmethod
-    def join(cls, start: int, end: int, stripes: Iterable[tuple[list[Extent], int]]) -> "Allocation":
+    def join(cls, start: int, end: int, stripes: Iterable[tuple[list[Extent], int]]) -> Allocation:
         """It ends where the first stripe's answer does."""
         found: list[Extent] = []
         for extents, known_to in stripes:

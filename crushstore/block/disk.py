@@ -23,7 +23,7 @@ from crushstore.block.records import (
 )
 from crushstore.client import Client
 from crushstore.errors import BARRED, CrushstoreError, MethodError, UnavailableError
-from crushstore.wire.call import Call, Result
+from crushstore.wire.call import Call
 
 # Gets a result and None, or None and an error. A server saves a task and a future on each request by this.
 Done = Callable[[Any, Exception | None], None]
@@ -278,7 +278,7 @@ class Disk:
         self.failed.set()
         return self.failure
 
-    def _ask_catalog(self, call: Call[Result]) -> asyncio.Future[Result]:
+    def _ask_catalog[Result](self, call: Call[Result]) -> asyncio.Future[Result]:
         return self._future(self._call, CATALOG, call)
 
     def _adopt(self, volume: Volume) -> None:

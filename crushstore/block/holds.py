@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import msgspec
 
@@ -21,7 +20,6 @@ _GONE_AFTER_SECONDS = 1.0
 _POLL_SECONDS = 0.05
 _EXPLAIN_SECONDS = 2.0
 
-Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ async def _evict(client: Client, volume: Volume, holder: Holder) -> None:
     await client.call(CATALOG, ReleaseVolume(volume.name, holder.token))
 
 
-async def past_holders(
+async def past_holders[Result](
     client: Client, attempt: Callable[[], Awaitable[Result]], *, force: bool = False, wait_seconds: float = 0.0
 ) -> Result:
     """Repeat a call of the catalog until no holder is in its way.

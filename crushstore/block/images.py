@@ -23,7 +23,7 @@ from crushstore.block.records import (
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError
 from crushstore.placement.hashing import object_hash, pg_of
-from crushstore.wire.call import Call, Result
+from crushstore.wire.call import Call
 
 _SNAPSHOT_SECONDS = 60.0
 
@@ -166,7 +166,9 @@ class Images:
     def _new_id(self) -> int:
         return self._client.environment.random.getrandbits(63) or 1
 
-    async def _past_holders(self, call: Call[Result], *, force: bool = False, wait_seconds: float = 0.0) -> Result:
+    async def _past_holders[Result](
+        self, call: Call[Result], *, force: bool = False, wait_seconds: float = 0.0
+    ) -> Result:
         attempt = partial(self._client.call, CATALOG, call)
         return await past_holders(self._client, attempt, force=force, wait_seconds=wait_seconds)
 

@@ -59,10 +59,10 @@ class Remote:
     def name(self) -> str:
         return str(self).removesuffix("/").rpartition("/")[2]
 
-    def child(self, relative: str) -> "Remote":
+    def child(self, relative: str) -> Remote:
         return Remote(self.bucket, self.prefix + relative)
 
-    def one_thing(self, *, recursive: bool) -> "Remote":
+    def one_thing(self, *, recursive: bool) -> Remote:
         """The file or the folder that a command with or without -r means."""
         if not recursive and self.head is None:
             raise CrushstoreError(f"{self} is a folder.\nTo include everything in it, add -r.")

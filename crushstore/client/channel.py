@@ -35,8 +35,8 @@ class Channel:
         self,
         environment: Environment,
         address: Address,
-        on_messages: Callable[["Channel", list[Message]], None],
-        on_closed: Callable[["Channel"], None],
+        on_messages: Callable[[Channel, list[Message]], None],
+        on_closed: Callable[[Channel], None],
     ) -> None:
         self.address = address
         # By the number of the latest attempt: an answer to an earlier one must not count.

@@ -14,7 +14,7 @@ from crushstore.errors import TOO_LARGE, MethodError, UnavailableError
 from crushstore.placement.cluster_map import Address, ClusterMap
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.placement.layout import Layout
-from crushstore.wire.call import MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call, Result
+from crushstore.wire.call import MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, WatchMap
 
 DEADLINE_SECONDS = 30.0
@@ -87,7 +87,9 @@ class Client:
     def members(self, name: str) -> tuple[int, ...]:
         return self.layout.members(pg_of(object_hash(name), self.map.pg_bits))
 
-    def call(self, name: str, call: Call[Result], *, seconds: float = DEADLINE_SECONDS) -> asyncio.Future[Result]:
+    def call[Result](
+        self, name: str, call: Call[Result], *, seconds: float = DEADLINE_SECONDS
+    ) -> asyncio.Future[Result]:
         """Run a method on an object. It takes effect once, however often it has to be sent."""
         arguments = _encode(call)
         if len(arguments) > MAX_CALL_BYTES:
@@ -112,7 +114,7 @@ class Client:
         self._send(pending, first)
         return pending.future
 
-    def ask_monitor(self, call: Call[Result], *, seconds: float = DEADLINE_SECONDS) -> asyncio.Future[Result]:
+    def ask_monitor[Result](self, call: Call[Result], *, seconds: float = DEADLINE_SECONDS) -> asyncio.Future[Result]:
         """A monitor may run the call more than once."""
         return self.call("", call, seconds=seconds)
 

@@ -25,7 +25,7 @@ class Upload:
         self._condition = condition
 
     @classmethod
-    async def begin(cls, path: str, bucket: Bucket, key: str, mode: str) -> "Upload":
+    async def begin(cls, path: str, bucket: Bucket, key: str, mode: str) -> Upload:
         if mode == "wb":
             return cls(path, bucket.writer(key), None)
         if await head_or_none(bucket, key) is None:

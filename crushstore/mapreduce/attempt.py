@@ -10,7 +10,7 @@ from crushstore.mapreduce.job import JobError
 
 MAX_COUNTERS = 1000
 
-current: ContextVar["Attempt"] = ContextVar("attempt")
+current: ContextVar[Attempt] = ContextVar("attempt")
 _lock = threading.Lock()
 _running: Counter[str] = Counter()
 _stopped: set[str] = set()

@@ -23,7 +23,7 @@ class Output:
         self._published: list[str] = []
 
     @classmethod
-    async def at(cls, namespace: Namespace, path: str) -> "Output":
+    async def at(cls, namespace: Namespace, path: str) -> Output:
         name, key = split_path(path)
         if not (key := key.rstrip("/")):
             raise JobError(f"the output must be a new folder in a bucket, such as {name or 'BUCKET'}/out")

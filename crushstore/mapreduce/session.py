@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
 
@@ -16,8 +16,6 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.reader import Reader
 
 WRITE_BYTES = 1 << 20
-
-T = TypeVar("T")
 
 
 class Session:
@@ -45,13 +43,13 @@ class Session:
         self._thread.join()
         self._loop.close()
 
-    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         return self.start(work).result()
 
-    def ahead(self, works: Iterable[Coroutine[Any, Any, T]], depth: int = 1) -> Iterator[T]:
+    def ahead[T](self, works: Iterable[Coroutine[Any, Any, T]], depth: int = 1) -> Iterator[T]:
         """The results in order, with the next `depth` already under way."""
         running: deque[Future[T]] = deque()
         for work in works:

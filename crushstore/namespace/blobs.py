@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from crushstore.errors import MethodError
 from crushstore.namespace.calls import AbandonBlob, ReserveBlob, WriteChunk
@@ -11,7 +10,6 @@ from crushstore.namespace.holds import blob_hold, ignore
 from crushstore.namespace.names import chunk_name
 from crushstore.namespace.route import Route
 
-_T = TypeVar("_T")
 _RESERVE_CHUNKS = 16
 
 
@@ -76,7 +74,7 @@ class Blob:
         while self._writing:
             await self._wait_for_oldest()
 
-    async def committing(self, commit: Awaitable[_T]) -> _T:
+    async def committing[T](self, commit: Awaitable[T]) -> T:
         """Await the call that refers to this blob. Only a refusal shows that it did not take effect."""
         uncertain, self._may_be_committed = self._may_be_committed, True
         try:

@@ -18,14 +18,14 @@ from crushstore.namespace.records import (
     Usage,
     Written,
 )
-from crushstore.wire.call import Call, Result
+from crushstore.wire.call import Call
 
 
-class ShardCall(Call[Result]):
+class ShardCall[Result](Call[Result]):
     generation: int  # Of the settings and the shard table that the caller knows.
 
 
-class KeyCall(ShardCall[Result]):
+class KeyCall[Result](ShardCall[Result]):
     key: bytes
 
 
@@ -205,7 +205,7 @@ class ReserveBlob(KeyCall[None]):
     effect = "write"
     blob: bytes
     count: int
-    bytes: int
+    size: int
     extends: bool
 
 
@@ -215,7 +215,7 @@ class AbandonBlob(KeyCall[None]):
     effect = "free"
     blob: bytes
     count: int
-    bytes: int
+    size: int
 
 
 class WriteChunk(Call[None]):

@@ -120,14 +120,14 @@ class Content:
         self.runs = runs
 
     @classmethod
-    def of(cls, found: Found) -> "Content":
+    def of(cls, found: Found) -> Content:
         return cls(found.head.size, found.body, Runs(found.head, found.pages.__getitem__))
 
     @classmethod
-    def of_runs(cls, size: int, body: bytes, runs: Iterable[Run]) -> "Content":
+    def of_runs(cls, size: int, body: bytes, runs: Iterable[Run]) -> Content:
         return cls.of(Found(Head(0, size, "", Details(), runs=tuple(runs)), body))
 
-    def view(self, start: int, end: int) -> "Content":
+    def view(self, start: int, end: int) -> Content:
         """A copy that is right for this range, and that later edits leave alone."""
         return self.of_runs(self.size, self.body, self.runs.touching(start, end))
 

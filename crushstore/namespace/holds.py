@@ -15,7 +15,7 @@ def blob_hold(blob: bytes) -> int:
     return int.from_bytes(blob[:8])
 
 
-def ignore(future: "asyncio.Future[Any]") -> None:
+def ignore(future: asyncio.Future[Any]) -> None:
     """Let a call run whose outcome does not matter."""
     future.add_done_callback(lambda done: done.cancelled() or done.exception())
 

@@ -20,7 +20,6 @@ from crushstore.namespace.codes import Code, Signal, refusal
 from crushstore.namespace.names import shared_key
 from crushstore.namespace.records import Change, Condition, Head
 from crushstore.namespace.route import Route
-from crushstore.wire.call import Result
 
 
 def _as_seen_by(name: Head, shared: Head) -> Head:
@@ -29,7 +28,7 @@ def _as_seen_by(name: Head, shared: Head) -> Head:
     return shared
 
 
-async def _on_shared(route: Route, call: KeyCall[Result]) -> Result | None:
+async def _on_shared[Result](route: Route, call: KeyCall[Result]) -> Result | None:
     try:
         return await route.call(call)
     except MethodError as error:
@@ -74,7 +73,7 @@ def _pointer(error: MethodError) -> Head:
     return msgspec.msgpack.decode(error.detail, type=Head)
 
 
-async def call_with_condition(route: Route, call: KeyCall[Result]) -> Result:
+async def call_with_condition[Result](route: Route, call: KeyCall[Result]) -> Result:
     """A hard link's shard cannot see the file, so its condition is checked here and becomes one on the file's id."""
     send = functools.partial(route.call, call)
     if not isinstance(call, PutFile | DeleteFile | CompleteUpload | UpdateHead) or call.condition is None:

@@ -19,7 +19,6 @@ from crushstore.namespace.records import (
     NULL_VERSION,
     Brief,
     Head,
-    Listed,
     Listing,
     Upload,
     UploadListing,
@@ -123,7 +122,7 @@ def _key(position: bytes) -> str:
     return position.partition(b"\0")[0].decode()
 
 
-def _listing(rows: _Rows, more: bool, heads: Sequence[Listed]) -> Listing[Listed]:
+def _listing[Listed: Brief](rows: _Rows, more: bool, heads: Sequence[Listed]) -> Listing[Listed]:
     keys = [position.decode() for position, value in rows if value]
     prefixes = _prefixes(rows) if len(keys) < len(rows) else []
     return Listing(list(zip(keys, heads, strict=True)), prefixes, rows[-1][0].decode() if more else None)

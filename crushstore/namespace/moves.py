@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Iterable
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
@@ -33,12 +33,11 @@ from crushstore.namespace.move_calls import (
 from crushstore.namespace.names import REGISTRY
 from crushstore.namespace.session import Begun, Session
 
-_T = TypeVar("_T")
 _HELP_AFTER_SECONDS = 0.1
 _QUEUE_SECONDS = 1.0
 
 
-async def gather_all(work: Iterable[Awaitable[_T]]) -> list[_T]:
+async def gather_all[T](work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `asyncio.gather`, but nothing is still running when it raises."""
     results = []
     for result in await asyncio.gather(*work, return_exceptions=True):

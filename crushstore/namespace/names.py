@@ -77,7 +77,7 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 @functools.cache
-def _known_types() -> "mimetypes.MimeTypes":
+def _known_types() -> mimetypes.MimeTypes:
     import mimetypes
 
     # A table of its own has Python's types alone, so every host gives the same answer.

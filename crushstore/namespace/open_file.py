@@ -28,7 +28,6 @@ from crushstore.namespace.pending import Pending, Piece
 from crushstore.namespace.quota import check_room
 from crushstore.namespace.records import Change, Condition, Head, Lock
 from crushstore.namespace.route import Route
-from crushstore.wire.call import Result
 
 _COMPACTIONS = 8  # At one flush, unless the file nears its limit of runs.
 
@@ -121,7 +120,7 @@ class OpenFile:
     def _stale(self) -> MethodError:
         return refusal(Code.STALE, "the open file was replaced, renamed or deleted")
 
-    async def _call(self, call: KeyCall[Result]) -> Result:
+    async def _call[Result](self, call: KeyCall[Result]) -> Result:
         """Send a call to the file's head, which a hard link may have moved."""
         call.key = self._key
         try:

@@ -5,8 +5,6 @@ marked first, and given room first. If its mark is still there then, no other co
 voids this one's room on a shard as it reads it. So two counts never hand out the same room, whichever client stalls.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from crushstore.errors import MethodError

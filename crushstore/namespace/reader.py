@@ -40,9 +40,7 @@ def _plan(content: Content, start: int, end: int) -> Iterator[bytes | _Fetch]:
     yield from _uncovered(body, start, end)
 
 
-async def stream(
-    session: Session, content: Content, start: int, end: int | None
-) -> AsyncGenerator[bytes | memoryview, None]:
+async def stream(session: Session, content: Content, start: int, end: int | None) -> AsyncGenerator[bytes | memoryview]:
     """Yield the bytes in order. It reads ahead only while the session has room, so slow readers cost little."""
     if start < 0:
         raise refusal(Code.INVALID_ARGUMENT, f"a read cannot start at {start}")
@@ -116,7 +114,7 @@ class Reader:
         self._content = self._content or Content.of(self._found)
         return self._content
 
-    async def stream(self, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes | memoryview, None]:
+    async def stream(self, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes | memoryview]:
         """Yield the bytes from `start` up to `end`, or up to the file's end if that comes first."""
         async with aclosing(stream(self._route.session, self.content, start, end)) as pieces:
             async for piece in pieces:

@@ -1,6 +1,6 @@
 """What the namespace stores about files. Fields go by position: a new one goes last and has a default."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -216,10 +216,7 @@ class Version(Record):
     latest: bool
 
 
-Listed = TypeVar("Listed", bound=Brief)
-
-
-class Listing(Record, Generic[Listed]):
+class Listing[Listed: Brief](Record):
     """A page. `files` and `prefixes` are each in the order of their UTF-8 bytes, and count together to the limit."""
 
     files: list[tuple[str, Listed]]

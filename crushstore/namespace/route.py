@@ -3,7 +3,6 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
 
 import msgspec
 
@@ -16,10 +15,8 @@ from crushstore.namespace.names import key_hash
 from crushstore.namespace.quota import share_room
 from crushstore.namespace.records import Usage
 from crushstore.namespace.session import Session, Table
-from crushstore.wire.call import Result
 
 Guard = Callable[[BucketInfo], object]
-_T = TypeVar("_T")
 _SIGNALS = frozenset(signal.value for signal in Signal if signal is not Signal.LINKED)
 
 
@@ -51,7 +48,7 @@ class Route:
         table = self.table
         return table.names[bisect_right(table.lows, key_hash(key)) - 1]
 
-    async def call(self, call: KeyCall[Result]) -> Result:
+    async def call[Result](self, call: KeyCall[Result]) -> Result:
         patience, has_queued = None, False
         counting: asyncio.Lock | None = None
         while True:
@@ -87,7 +84,7 @@ class Route:
                 raise
             counting = table.counting
 
-    async def call_shard(self, table: Table, shard: str, call: ShardCall[Result]) -> Result:
+    async def call_shard[Result](self, table: Table, shard: str, call: ShardCall[Result]) -> Result:
         """Call one shard of `table`, waiting out fences. Use it under `retrying`, which handles a newer table."""
         call.generation = table.generation
         patience = None
@@ -100,11 +97,13 @@ class Route:
                 patience = patience or Patience(self.session)
                 await patience.wait(error, shard)
 
-    async def read_shards(self, table: Table, calls: Mapping[str, ShardCall[Result]]) -> list[Result]:
+    async def read_shards[Result](self, table: Table, calls: Mapping[str, ShardCall[Result]]) -> list[Result]:
         """`call_shard` on many at once. It makes no task for each, and waits out fences one after another."""
         for call in calls.values():
             call.generation = table.generation
-        answers = await asyncio.gather(*map(self.client.call, calls, calls.values()), return_exceptions=True)
+        answers = await asyncio.gather(
+            *map(self.client.call, calls, calls.values(), strict=True), return_exceptions=True
+        )
         results = []
         for shard, answer in zip(calls, answers, strict=True):
             if isinstance(answer, MethodError) and answer.code == Signal.FENCED:
@@ -114,7 +113,7 @@ class Route:
             results.append(answer)
         return results
 
-    async def retrying(self, attempt: Callable[[Table, bool], Awaitable[_T]]) -> _T:
+    async def retrying[T](self, attempt: Callable[[Table, bool], Awaitable[T]]) -> T:
         """Run work that spans shards until no signal stops it. It is told whether it has been tried before."""
         patience = None
         while True:

@@ -32,7 +32,7 @@ class Begun(NamedTuple):
     """A move whose record is written, or on its way."""
 
     move: MoveId
-    recorded: "asyncio.Future[None]"
+    recorded: asyncio.Future[None]
     at: float
 
 

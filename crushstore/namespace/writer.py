@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _OFFLOAD_BYTES = 256 << 10
 
 
-def _new_md5() -> "Hash":
+def _new_md5() -> Hash:
     """MD5 is a quarter of a large write's work, and this library's OpenSSL is often newer and faster than Python's."""
     from cryptography.hazmat.primitives.hashes import MD5, Hash
 

@@ -108,7 +108,7 @@ class _Pool:
 class Crush:
     """CRUSH for one topology. It remembers its answers, and `previous` only saves time."""
 
-    def __init__(self, leaves: dict[int, Leaf], copies: int, previous: "Crush | None" = None) -> None:
+    def __init__(self, leaves: dict[int, Leaf], copies: int, previous: Crush | None = None) -> None:
         self.leaves = leaves
         self.copies = copies
         self._pool = _Pool(leaves)

@@ -8,7 +8,7 @@ from crushstore.placement.hashing import HASH_BITS
 class Layout:
     """Answers are worked out on first use and kept. Pass the last map's layout as `previous` to reuse its work."""
 
-    def __init__(self, cluster_map: ClusterMap, previous: "Layout | None" = None) -> None:
+    def __init__(self, cluster_map: ClusterMap, previous: Layout | None = None) -> None:
         self.map = cluster_map
         leaves, copies = leaves_of(cluster_map.osds.values()), cluster_map.settings.copies
         if previous is not None and previous.crush.copies == copies and previous.crush.leaves == leaves:

@@ -1,10 +1,8 @@
 """A call: the typed arguments of a method that runs on an OSD or a monitor."""
 
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Literal
 
 import msgspec
-
-Result = TypeVar("Result")
 
 MAX_KEY_BYTES = 8 << 10
 MAX_VALUE_BYTES = 8 << 20
@@ -17,7 +15,7 @@ MAX_DATABASE_VALUE_BYTES = 128 << 10
 MAX_DENSE_VALUE_BYTES = 640
 
 
-class Call(msgspec.Struct, Generic[Result], array_like=True):
+class Call[Result](msgspec.Struct, array_like=True):
     """Subclass as `class PutHead(Call[Head])`. The class's name names the method, so it is unique in the product.
 
     Fields travel by position: a new one goes last and has a default. A `memoryview` field is not copied on arrival.

@@ -36,7 +36,7 @@ def split_endpoint(endpoint: str) -> tuple[str, int]:
 class _HostConnection(SocketConnection):
     """No message is sent before the peer's certificate is accepted, and none is delivered before its greeting is."""
 
-    def __init__(self, receiver: Receiver, network: "HostsNetwork", called_host: str | None) -> None:
+    def __init__(self, receiver: Receiver, network: HostsNetwork, called_host: str | None) -> None:
         super().__init__(receiver)
         self.peer = tls.Peer("", "")
         self._network = network

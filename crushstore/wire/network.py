@@ -1,7 +1,5 @@
 """The network as daemons and clients see it: ordered streams of messages that may break."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:

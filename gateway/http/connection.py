@@ -1,7 +1,5 @@
 """One client's connection: parses its requests, runs them in order and writes the answers."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import deque

@@ -33,7 +33,7 @@ def parse_http_date(text: str) -> int | None:
     """Seconds since 1970."""
     try:
         return int(_since_epoch(parsedate_to_datetime(text)).total_seconds())
-    except (ValueError, OverflowError, IndexError):
+    except ValueError, OverflowError, IndexError:
         return None
 
 

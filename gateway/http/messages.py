@@ -1,7 +1,5 @@
 """Requests and responses. Header text is Latin-1, so that it stands for the bytes on the wire."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -80,7 +78,7 @@ class Response:
         status: int = 200,
         headers: dict[str, str] | None = None,
         body: Piece = b"",
-        stream: AsyncGenerator[Piece, None] | None = None,
+        stream: AsyncGenerator[Piece] | None = None,
         length: int | None = None,
     ) -> None:
         self.status = status

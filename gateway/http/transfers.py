@@ -99,7 +99,7 @@ class Transfers:
         if self._waiting:
             self._waiting[0].set()
 
-    async def download(self, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece, None]:
+    async def download(self, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece]:
         """A download never waits, and leaves half the budget to uploads: without room it goes a window at a time."""
         while start < end and (end - start <= WINDOW_BYTES or self._free_bytes <= self._budget_bytes // 2):
             yield await reader.read(start, min(start + WINDOW_BYTES, end))

@@ -27,7 +27,7 @@ def _is_listening(address: str) -> bool:
         probe.setblocking(False)
         try:
             probe.connect(address)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             return False
         except BlockingIOError:
             pass

@@ -58,7 +58,7 @@ class S3:
         try:
             async with asyncio.timeout(HEALTH_SECONDS):
                 await self._service.namespace.users.by_name(ADMIN)
-        except (TimeoutError, CrushstoreError):
+        except TimeoutError, CrushstoreError:
             return Response(503, {"Content-Type": "text/plain"}, b"the cluster does not answer\n")
         return Response(200, {"Content-Type": "text/plain"}, b"ok\n")
 

@@ -24,7 +24,7 @@ from gateway.s3.target import check_key, parse_query, unquote
 
 
 class _Copied(Source):
-    def __init__(self, pieces: AsyncGenerator[Piece, None], size: int) -> None:
+    def __init__(self, pieces: AsyncGenerator[Piece], size: int) -> None:
         if size > MAX_UPLOAD_BYTES:
             raise S3Error("InvalidRequest", f"One request may copy {MAX_UPLOAD_BYTES} bytes. Copy the rest in parts.")
         self.size = size

@@ -93,7 +93,7 @@ class Node:
     def names(self) -> list[str]:
         return [child.tag for child in self._element]
 
-    def only(self, *names: str) -> "Node":
+    def only(self, *names: str) -> Node:
         """Refuse other children, since a setting that is not understood must not be accepted."""
         if self.value.strip():
             raise malformed(f"{self.name} cannot hold text")
@@ -102,16 +102,16 @@ class Node:
                 raise malformed(f"{self.name} cannot hold {name}")
         return self
 
-    def all(self, name: str) -> list["Node"]:
+    def all(self, name: str) -> list[Node]:
         return [Node(child) for child in self._element.findall(name)]
 
-    def optional(self, name: str) -> "Node | None":
+    def optional(self, name: str) -> Node | None:
         found = self.all(name)
         if len(found) > 1:
             raise malformed(f"{self.name} has more than one {name}")
         return found[0] if found else None
 
-    def child(self, name: str) -> "Node":
+    def child(self, name: str) -> Node:
         if found := self.optional(name):
             return found
         raise malformed(f"{self.name} needs {name}")

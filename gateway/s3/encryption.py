@@ -21,7 +21,7 @@ from gateway.s3.checksums import decode_base64
 from gateway.s3.errors import S3Error
 from gateway.s3.request import S3Request
 
-ReadRange = Callable[[int, int], AsyncGenerator[Piece, None]]
+ReadRange = Callable[[int, int], AsyncGenerator[Piece]]
 
 SEGMENT_BYTES = 64 << 10
 NONCE_BYTES = 12
@@ -70,12 +70,12 @@ class Cipher:
 
         try:
             return self._aead.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], _label(part, index, last))
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise MethodError(DAMAGED, "the encrypted file was changed after it was written") from None
 
     async def stream(
         self, read: ReadRange, parts: list[tuple[int, int]], start: int, end: int
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         """The plain bytes from `start` to `end` of a file whose parts have these numbers and plain sizes."""
         plain_offset = sealed_offset = 0
         for number, size in parts:
@@ -96,7 +96,7 @@ class Cipher:
             sealed_offset += sealed_size(size)
 
 
-async def _cut(read: ReadRange, start: int, end: int) -> AsyncGenerator[bytes, None]:
+async def _cut(read: ReadRange, start: int, end: int) -> AsyncGenerator[bytes]:
     rest = b""
     async with aclosing(read(start, end)) as pieces:
         async for piece in pieces:

@@ -17,7 +17,7 @@ def _malformed(why: str) -> S3Error:
 def _parameter(headers: Message, header: str, name: str) -> str:
     try:
         return collapse_rfc2231_value(headers.get_param(name, "", header))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise _malformed(f"{header} cannot be read") from None
 
 

@@ -37,7 +37,7 @@ def part_number(request: S3Request) -> int:
 
 def plain_bytes(
     request: S3Request, reader: Reader, cipher: Cipher | None, start: int, end: int
-) -> AsyncGenerator[Piece, None]:
+) -> AsyncGenerator[Piece]:
     read = partial(request.service.transfers.download, reader)
     return cipher.stream(read, layout.plain_parts(reader.head), start, end) if cipher else read(start, end)
 

@@ -1,11 +1,9 @@
 """An S3 request, parsed once, and the way that every operation reaches a bucket."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from crushstore.errors import CrushstoreError, MethodError
@@ -26,7 +24,6 @@ from gateway.s3.target import bucket_of_host, check_key, parse_query, unquote
 if TYPE_CHECKING:
     from gateway.s3.signature_v4 import Signature
 
-Decided = TypeVar("Decided")
 
 # A request with no other headers asks for nothing optional, and skips the search for each option.
 _PLAIN_HEADERS = frozenset(
@@ -150,7 +147,7 @@ class S3Request(Caller):
             self.check(bucket.info, action)
         return bucket
 
-    async def guarded_bucket(self, decide: Callable[[BucketInfo], Decided]) -> tuple[Bucket, Decided]:
+    async def guarded_bucket[Decided](self, decide: Callable[[BucketInfo], Decided]) -> tuple[Bucket, Decided]:
         """The bucket from the cache. `decide` raises to refuse, and runs again if a shard has newer settings."""
         bucket = await self.service.namespace.bucket(self.bucket_name)
         try:

@@ -115,7 +115,7 @@ async def list_status(call: Call) -> Response:
     return Response(200, response.headers, opening, _rest_of_list(call, statuses[-1].path_suffix), UNTIL_CLOSE)
 
 
-async def _rest_of_list(call: Call, after: str) -> AsyncGenerator[Piece, None]:
+async def _rest_of_list(call: Call, after: str) -> AsyncGenerator[Piece]:
     more = True
     while more:
         statuses, more = await _folder_batch(call, after)

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, closing, suppress
-from typing import TypeVar
 
 from crushstore import tree
 from crushstore.errors import CrushstoreError, MethodError
@@ -25,7 +24,6 @@ FIRST_PIECE_BYTES = 256 << 10
 
 _BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 _LEASE = Lock(owner=0, exclusive=True)
-_Opened = TypeVar("_Opened")
 
 
 class _Patience:
@@ -45,7 +43,7 @@ class _Patience:
             self._connection.patience += self._connection.stalled_seconds
             self._timer = self._loop.call_later(RENEW_SECONDS, self._renew)
 
-    def __enter__(self) -> "_Patience":
+    def __enter__(self) -> _Patience:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,7 +65,7 @@ def _ask_for_data(call: Call) -> Response:
     return as_json({"Location": location}) if call.flag("noredirect") else Response(307, {"Location": location})
 
 
-async def _existing(call: Call, open_key: Callable[[str], Awaitable[_Opened]]) -> _Opened:
+async def _existing[Opened](call: Call, open_key: Callable[[str], Awaitable[Opened]]) -> Opened:
     try:
         if call.key:
             return await open_key(call.key)
@@ -96,7 +94,7 @@ async def open_file(call: Call) -> Response:
     return Response(200, dict(_BYTES), await anext(pieces), pieces, end - start)
 
 
-async def _pieces(call: Call, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece, None]:
+async def _pieces(call: Call, reader: Reader, start: int, end: int) -> AsyncGenerator[Piece]:
     """Hadoop asks for all the rest of a file, and hangs up at its next seek. So reading ahead starts small."""
     with _Patience(call) as patience:
         step = FIRST_PIECE_BYTES

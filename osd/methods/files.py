@@ -127,14 +127,14 @@ def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
     if call.extends:
         garbage.reservation(shard, slot.suffix, call.blob)
     if shard.settings.quota_bytes is not None:
-        shard.require_room(call.bytes - slot.replaced_bytes(slot.current()))
-    garbage.queue_blob(shard, slot.suffix, garbage.ChunkRange(call.blob, 0, call.count, call.bytes), reserved=True)
+        shard.require_room(call.size - slot.replaced_bytes(slot.current()))
+    garbage.queue_blob(shard, slot.suffix, garbage.ChunkRange(call.blob, 0, call.count, call.size), reserved=True)
 
 
 @shard_method
 def abandon_blob(shard: Shard, call: AbandonBlob) -> None:
     shard.admit(call.generation)
-    chunks = garbage.ChunkRange(call.blob, 0, call.count, call.bytes)
+    chunks = garbage.ChunkRange(call.blob, 0, call.count, call.size)
     garbage.queue_blob(shard, Slot(shard, call.key).suffix, chunks, reserved=False)
 
 

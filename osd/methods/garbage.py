@@ -17,7 +17,7 @@ class ChunkRange(Record):
     blob: bytes
     first: int
     end: int
-    bytes: int  # At most.
+    size: int  # At most.
 
 
 class Entry(Record):
@@ -30,7 +30,7 @@ class Entry(Record):
 
     @property
     def usage(self) -> Usage:
-        return Usage(garbage_entries=1, garbage_bytes=sum(chunks.bytes for chunks in self.chunks))
+        return Usage(garbage_entries=1, garbage_bytes=sum(chunks.size for chunks in self.chunks))
 
 
 decode_entry = msgspec.msgpack.Decoder(Entry).decode

@@ -5,7 +5,7 @@ raises `MethodError`, not at all. Nothing else runs on the OSD meanwhile, so it 
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar, get_type_hints
+from typing import Any, Protocol, get_type_hints
 
 import msgspec
 
@@ -62,15 +62,13 @@ class ChoreReport(msgspec.Struct):
 
 Handler = Callable[[StoredObject, Any], Any]
 Chore = Callable[[Client, str], Awaitable[ChoreReport]]
-_Handler = TypeVar("_Handler", bound=Handler)
-_Read = TypeVar("_Read", bound=Callable[..., Any])
 
 METHODS: dict[str, tuple[type[Call[Any]], msgspec.msgpack.Decoder[Any], Handler]] = {}
 CHORES: dict[bytes, Chore] = {}
 NARROW_READS: dict[str, tuple[bytes, ...]] = {}
 
 
-def method(handler: _Handler) -> _Handler:
+def method[Registered: Handler](handler: Registered) -> Registered:
     """Register `def put_head(shard: StoredObject, call: PutHead) -> Head` as the method that `PutHead` calls."""
     call_type = get_type_hints(handler)["call"]
     if call_type.__name__ in METHODS:
@@ -79,13 +77,13 @@ def method(handler: _Handler) -> _Handler:
     return handler
 
 
-def narrow(*remembered: bytes) -> Callable[[_Read], _Read]:
+def narrow[Read: Callable[..., Any]](*remembered: bytes) -> Callable[[Read], Read]:
     """Mark a read that need not wait for changes to other records than those that it reads.
 
     What it takes from `memory` must follow from the records whose keys start with one of `remembered`.
     """
 
-    def register(handler: _Read) -> _Read:
+    def register(handler: Read) -> Read:
         NARROW_READS[get_type_hints(handler)["call"].__name__] = remembered
         return handler
 

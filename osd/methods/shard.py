@@ -15,7 +15,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 import msgspec
 
@@ -39,7 +39,6 @@ _WATCH_RECORDS = 200_000
 
 encode = msgspec.msgpack.Encoder().encode
 decode_head = msgspec.msgpack.Decoder(Head).decode
-_Handler = TypeVar("_Handler", bound=Callable[["Shard", Any], Any])
 
 
 class State(Record):
@@ -243,7 +242,7 @@ def load_shard(stored: StoredObject) -> Shard | None:
     return shard
 
 
-def shard_method(handler: _Handler) -> _Handler:
+def shard_method[Handler: Callable[[Shard, Any], Any]](handler: Handler) -> Handler:
     """Register `def get_head(shard: Shard, call: GetHead) -> Head` as a method."""
 
     def run(stored: StoredObject, call: Any) -> Any:

@@ -6,7 +6,6 @@ from crushstore.namespace.codes import Code, refusal
 from crushstore.namespace.content import Runs, decode_runs
 from crushstore.namespace.names import twin_of, version_id, version_position, version_sequence
 from crushstore.namespace.records import NULL_VERSION, Details, Head, Retention, Run
-from crushstore.wire.call import Result
 from osd.methods import garbage
 from osd.methods.shard import BODY, HEAD, NULL, VERSION, Shard, covers, decode_head, encode
 
@@ -236,7 +235,7 @@ class Slot:
                 self.shard.delete(BODY + number.to_bytes(8) + self.suffix)
 
 
-def enter(shard: Shard, call: KeyCall[Result]) -> Slot:
+def enter[Result](shard: Shard, call: KeyCall[Result]) -> Slot:
     if shard.fences or call.generation != shard.generation:
         shard.admit(call.generation, lambda fence: covers(fence, call.key))
     return Slot(shard, call.key)

@@ -7,7 +7,7 @@ yields nothing else happens on the OSD.
 import itertools
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from crushstore.wire.messages import Answer, Question
 from crushstore.wire.replication import QuestionBody
@@ -16,15 +16,14 @@ from osd.replication.context import Context
 if TYPE_CHECKING:
     from osd.replication.leader import Leader, Link
 
-Result = TypeVar("Result")
-Job = Generator[list[tuple["Link", QuestionBody]] | float, Any, Result]
+type Job[Result] = Generator[list[tuple[Link, QuestionBody]] | float, Any, Result]
 
 
 class LinkLostError(Exception):
     """Raised inside a job when a question will not be answered."""
 
 
-def ask(link: "Link", body: QuestionBody) -> Job[Any]:
+def ask(link: Link, body: QuestionBody) -> Job[Any]:
     (answer,) = yield [(link, body)]
     return answer
 
@@ -38,7 +37,7 @@ def give_way(context: Context, began: float, copied: int = 0) -> Job[None]:
 
 @dataclass(eq=False)
 class _Waiting:
-    leader: "Leader"
+    leader: Leader
     job: Job[None]
     answers: dict[int, Any] = field(default_factory=dict)  # By ticket, in the order asked.
 
@@ -49,7 +48,7 @@ class Jobs:
         self._tickets = itertools.count()
         self._waiting: dict[int, tuple[int, _Waiting]] = {}
 
-    def resume(self, leader: "Leader", job: Job[None], answers: list[Any] | None = None, lost: bool = False) -> None:
+    def resume(self, leader: Leader, job: Job[None], answers: list[Any] | None = None, lost: bool = False) -> None:
         """Start or continue a job. It ends with its leader's term."""
         if leader.ended:
             job.close()

@@ -34,7 +34,7 @@ class Link:
 
 
 class Leader:
-    def __init__(self, context: Context, leases: Leases, pg: int, on_serving: Callable[["Leader"], None]) -> None:
+    def __init__(self, context: Context, leases: Leases, pg: int, on_serving: Callable[[Leader], None]) -> None:
         self.context = context
         self.pg = pg
         self.term = context.map.terms[pg]

@@ -139,7 +139,7 @@ class Requests:
             return
         try:
             prefix = object_prefix(request.name)
-        except (ValueError, IndexError, OverflowError):
+        except ValueError, IndexError, OverflowError:
             connection.send(Failure(request.number, BAD_CALL, f"{request.name!r} cannot be an object's name"))
             return
         if request.client in context.map.barred:
@@ -220,7 +220,7 @@ class Requests:
                 raise
             message = f"every copy of {name_and_key(error.address)} is damaged. See: crushstore scrub"
             return True, _encode((DAMAGED, message, b""))
-        except (RuinedError, apsw.Error, OSError, MemoryError):
+        except RuinedError, apsw.Error, OSError, MemoryError:
             raise
         except Exception as error:
             # Its changes were only gathered, so the store is as it was and the OSD can go on.

@@ -1,7 +1,7 @@
 """One run of a method: the object as the method sees it, and the puts and deletes that it yields."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from crushstore.errors import TOO_LARGE, MethodError
 from crushstore.placement.cluster_map import Settings
@@ -13,13 +13,11 @@ if TYPE_CHECKING:
     from osd.replication.context import Context
     from osd.replication.leader import Leader
 
-Found = TypeVar("Found")
-
 
 class Transaction:
     __slots__ = ("_context", "_leader", "_prefix", "_records", "changes", "client", "name", "put_bytes")
 
-    def __init__(self, context: "Context", leader: "Leader | None", name: str, prefix: bytes, client: int) -> None:
+    def __init__(self, context: Context, leader: Leader | None, name: str, prefix: bytes, client: int) -> None:
         self.name = name
         self.client = client
         self.changes: dict[bytes, Any] = {}  # By address. None deletes.
@@ -64,7 +62,7 @@ class Transaction:
     def sizes(self, start: bytes, end: bytes, limit: int, *, reverse: bool = False) -> list[tuple[bytes, int]]:
         return self._range(start, end, limit, reverse, lambda row: row[1], len)
 
-    def _range(
+    def _range[Found](
         self,
         start: bytes,
         end: bytes,

@@ -26,7 +26,7 @@ def peer_port_answers(host, certificate, key):
     try:
         url = f"{member.peer_url(host.folder.config())}/version"
         return httpx.get(url, verify=context, trust_env=False).is_success
-    except (httpx.HTTPError, ssl.SSLError):
+    except httpx.HTTPError, ssl.SSLError:
         return False
 
 
