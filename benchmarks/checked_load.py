@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from crushstore.signing import presign_url
+from crushstore.wire.signing import presign_url
 
 MARKER = b"a line that is in every file\n"
 _VERSION = struct.Struct("Q")

@@ -14,13 +14,15 @@ import uvloop
 from benchmarks.checked_load import CheckedLoad
 from benchmarks.harness import CRUSHSTORE, OURS, BenchmarkError, Row, Run, Store
 from benchmarks.healing import peak_megabytes
-from crushstore import folder, supervisor
+from crushstore import folder
 from crushstore.admin.calls import GetStatus
 from crushstore.admin.status import OsdStatus
+from crushstore.host import supervisor
+from crushstore.host.folder import find
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.tuning import Tuning
-from osd.methods.shard import HEAD_BYTES
+from crushstore.namespace.routing.tuning import Tuning
+from osd.methods.shard.state import HEAD_BYTES
 
 FILE = b"to be or not to\n" * 256
 SHARD_BYTES_A_FILE = len(FILE) + HEAD_BYTES
@@ -94,7 +96,7 @@ async def _full_split(store: Store) -> list[Row]:
     async with _new_bucket(store, 1) as bucket:
         limit = bucket.client.map.settings.shard_split_bytes // SHARD_BYTES_A_FILE
         await _fill(bucket, range(limit - 2000))
-        osds = [each.pid for each in await supervisor.daemons(folder.find(store.directory)) if "osd" in each.name]
+        osds = [each.pid for each in await supervisor.daemons(find(store.directory)) if "osd" in each.name]
         peak_before = max(map(peak_megabytes, osds))
         size_before = max(await _settled_sizes(bucket))
         with CheckedLoad(store.env, "files", large_share=0) as load:

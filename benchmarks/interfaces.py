@@ -16,7 +16,7 @@ from benchmarks.block import fio, served
 from benchmarks.harness import CRUSHSTORE, BenchmarkError, Run, Store
 from benchmarks.namespace import seconds_for
 from crushstore.filesystem.core import CrushFileSystem
-from crushstore.folder import REGION
+from crushstore.host.config import REGION
 
 BUCKET = "files"
 PIECE_BYTES = 4 << 20

@@ -20,7 +20,8 @@ import psutil
 import uvloop
 
 from benchmarks.harness import CRUSHSTORE, OURS, BenchmarkError, Row, Run, Store, output_of, seconds_of
-from crushstore import folder, supervisor
+from crushstore.host import supervisor
+from crushstore.host.folder import find
 
 SCALE = float(os.environ.get("TEXT_SCALE", 1))
 LARGE_BYTES = int((1 << 30) * SCALE)
@@ -109,7 +110,7 @@ class _Case:
                 time.sleep(0.1)
             raise BenchmarkError("the job ended before a worker could be killed")
 
-        place = folder.find(self.store.directory)
+        place = find(self.store.directory)
         return self.job(kill)
 
     def peak_megabytes(self) -> float:

@@ -12,7 +12,7 @@ import uvloop
 from benchmarks.harness import OURS, Row, Run, Store, seconds_of
 from crushstore.folder import connect
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.bucket_records import BucketSettings
+from crushstore.namespace.model.bucket_records import BucketSettings
 
 SMALL, LARGE, MARKERS = 10_000, 1_000_000, 100_000
 FOLDERS = 2000

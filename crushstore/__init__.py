@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from crushstore.namespace.blocking import Store as connect
     from crushstore.namespace.blocking import open_namespace as connect_async
     from crushstore.namespace.bucket import Bucket
-    from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
-    from crushstore.namespace.codes import Code
-    from crushstore.namespace.records import IF_ABSENT, Change, Condition, Details, Head, Retention
+    from crushstore.namespace.model.bucket_records import BucketSettings, LifecycleRule
+    from crushstore.namespace.model.codes import Code
+    from crushstore.namespace.model.records import IF_ABSENT, Change, Condition, Details, Head, Retention
 
 __all__ = [
     "IF_ABSENT",
@@ -37,7 +37,11 @@ __all__ = [
 ]
 
 _ALIASES = {"connect": "Store", "connect_async": "open_namespace"}
-_MODULES = ("errors", *(f"namespace.{name}" for name in ("codes", "records", "bucket_records", "blocking")))
+_MODULES = (
+    "errors",
+    *(f"namespace.model.{name}" for name in ("codes", "records", "bucket_records")),
+    "namespace.blocking",
+)
 
 
 def __getattr__(name: str) -> Any:

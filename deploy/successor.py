@@ -5,8 +5,8 @@ import os
 
 import msgspec
 
-from crushstore.folder import find
-from deploy import handover, host
+from crushstore.host.folder import find
+from deploy.supervisor import handover, host
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     folder = find(options.dir)
     inherited = msgspec.json.decode(os.environ.pop(handover.VARIABLE), type=handover.Handover)
     if folder.config().uses_own_certificate:
-        import deploy.membership  # noqa: F401
+        import deploy.supervisor.membership  # noqa: F401
     if not options.rehearse:
         host.resume(folder, inherited)
 

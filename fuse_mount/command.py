@@ -14,15 +14,16 @@ from cyclopts import Parameter
 
 from crushstore import folder
 from crushstore.allocator import reuse_large_buffers
-from crushstore.attachments import attached
-from crushstore.cli.options import Directory
-from crushstore.detach import fork
+from crushstore.cli.console.options import Directory
 from crushstore.errors import CrushstoreError
+from crushstore.host.attachments import attached
+from crushstore.host.detach import fork
+from crushstore.host.folder import Folder, find
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.names import split_path
-from fuse_mount import device
+from crushstore.namespace.model.names import split_path
+from fuse_mount.kernel import device
+from fuse_mount.kernel.channel import Channel
 from fuse_mount.server import Server
-from fuse_mount.session import Session
 
 
 def mount(
@@ -56,7 +57,7 @@ def mount(
     name, key = split_path(bucket)
     if key:
         raise CrushstoreError(f"only a whole bucket can be mounted. Use {name}, and find {key} inside")
-    cluster = folder.find(directory)
+    cluster = find(directory)
     cluster.config()
     place = Path(os.path.realpath(place))
     if cluster.path.resolve().is_relative_to(place):
@@ -75,7 +76,7 @@ def mount(
 
 
 async def _serve(
-    cluster: folder.Folder, name: str, place: Path, allow_other: bool, read_only: bool, ready: Callable[[], None]
+    cluster: Folder, name: str, place: Path, allow_other: bool, read_only: bool, ready: Callable[[], None]
 ) -> None:
     stop = asyncio.Event()
     async with Namespace(await folder.connect(cluster.path)) as namespace:
@@ -85,11 +86,11 @@ async def _serve(
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(ending, stop.set)
         with attached(cluster, f"the mount of {name} on {place}"):
-            session = Session(device.mount(place, name, allow_other=allow_other, read_only=read_only), stop.set)
+            channel = Channel(device.mount(place, name, allow_other=allow_other, read_only=read_only), stop.set)
             number = device.device_on(place)
             try:
-                server = Server(bucket, session)
-                session.start()
+                server = Server(bucket, channel)
+                channel.start()
                 if number:
                     device.widen_read_ahead(number)
                 ready()
@@ -97,8 +98,8 @@ async def _serve(
                 stored = await server.close()
             finally:
                 # The folder may have been unmounted, and even mounted again by someone else.
-                if not session.unmounted and device.device_on(place) == number:
+                if not channel.unmounted and device.device_on(place) == number:
                     await asyncio.to_thread(device.unmount, place)
-                session.close()
+                channel.close()
     if not stored:
         raise CrushstoreError("some writes could not be stored. The lines above name the files")

@@ -5,7 +5,7 @@ import re
 
 import xxhash
 
-from fuse_mount.errors import Refused
+from fuse_mount.kernel.errors import Refused
 
 MAX_NAME_BYTES = 255
 _ALIAS_STEM_BYTES = 200

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import xxhash
 from msgspec.structs import replace
 
-from crushstore.namespace.buffered_file import BufferedFile
-from crushstore.namespace.records import Head, Posix
-from fuse_mount.errors import Refused
-from fuse_mount.protocol import ATTRIBUTES, PAGE_BYTES, ROOT
+from crushstore.namespace.editing.buffered_file import BufferedFile
+from crushstore.namespace.model.records import Head, Posix
+from fuse_mount.kernel.errors import Refused
+from fuse_mount.kernel.protocol import ATTRIBUTES, PAGE_BYTES, ROOT
 
 _SECOND_NS = 10**9
 _FILE_BLOCK_BYTES = 128 << 10  # Programs size their buffers by it.

@@ -5,16 +5,16 @@ import errno
 from typing import NoReturn
 
 from crushstore.namespace.bucket import Bucket
-from fuse_mount.attributes import Attributes
-from fuse_mount.entries import Entries
-from fuse_mount.errors import Refused
-from fuse_mount.files import Files
-from fuse_mount.listing import Listing
-from fuse_mount.locks import Locks
-from fuse_mount.lookup import Lookup
+from fuse_mount.handlers.attributes import Attributes
+from fuse_mount.handlers.entries import Entries
+from fuse_mount.handlers.files import Files
+from fuse_mount.handlers.listing import Listing
+from fuse_mount.handlers.locks import Locks
+from fuse_mount.handlers.lookup import Lookup
+from fuse_mount.kernel.channel import Channel, Request
+from fuse_mount.kernel.errors import Refused
+from fuse_mount.kernel.protocol import Op
 from fuse_mount.nodes import Handle, Node
-from fuse_mount.protocol import Op
-from fuse_mount.session import Request, Session
 from fuse_mount.tree import Tree
 
 _TICK_SECONDS = 0.5
@@ -28,9 +28,9 @@ def _ending(request: Request) -> NoReturn:
 
 
 class Server:
-    def __init__(self, bucket: Bucket, session: Session) -> None:
-        self._session = session
-        tree = self._tree = Tree(bucket, session)
+    def __init__(self, bucket: Bucket, channel: Channel) -> None:
+        self._channel = channel
+        tree = self._tree = Tree(bucket, channel)
         self._handles: dict[int, Handle] = {}
         self._locks = Locks(tree, self._handles)
         lookup = Lookup(tree)
@@ -39,7 +39,7 @@ class Server:
         for op in Op:
             if op is not Op.INIT:
                 # Each request goes to the one method that has its name.
-                [session.handlers[op]] = [
+                [channel.handlers[op]] = [
                     getattr(part, op.name.lower()) for part in parts if hasattr(part, op.name.lower())
                 ]
         self._chores = asyncio.create_task(self._do_chores())
@@ -62,7 +62,7 @@ class Server:
             now = tree.monotonic()
             for node, since in list(tree.nodes.unsaved.items()):
                 if not node.busy and not tree.gate.closed and self._is_due(node, now - since):
-                    self._session.spawn(self._save(node))
+                    self._channel.spawn(self._save(node))
             if now - tidied > _IDLE_SECONDS:
                 tree.nodes.forget_changes_before(tidied)
                 tidied = now
@@ -72,14 +72,14 @@ class Server:
 
     async def close(self) -> bool:
         """Store all that programs have written, and release their locks. Returns whether that worked."""
-        session, tree = self._session, self._tree
+        channel, tree = self._channel, self._tree
         self._chores.cancel()
         # This makes the kernel hand over what was written to shared maps.
-        await asyncio.gather(*(session.forget_pages(node.number) for node in tree.opened))
-        session.handlers = {op: handler if op in _UNANSWERED else _ending for op, handler in session.handlers.items()}
+        await asyncio.gather(*(channel.forget_pages(node.number) for node in tree.opened))
+        channel.handlers = {op: handler if op in _UNANSWERED else _ending for op, handler in channel.handlers.items()}
         self._locks.interrupt_all()
-        while session.tasks:
-            await asyncio.wait(session.tasks)
+        while channel.tasks:
+            await asyncio.wait(channel.tasks)
         stored = await asyncio.gather(*map(self._files.finish, self._handles.values()))
         await asyncio.gather(*map(self._save, list(tree.nodes.unsaved)))
         return all(stored)

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.buffered_file import BufferedFile
-from crushstore.namespace.codes import Code
-from crushstore.namespace.open_file import OpenFile
-from crushstore.namespace.read_ahead import Budget
-from crushstore.namespace.records import IF_ABSENT, Change, Condition, Details, Head
-from fuse_mount.errors import Refused, errno_of
+from crushstore.namespace.editing.buffered_file import BufferedFile
+from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.editing.read_ahead import Budget
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Change, Condition, Details, Head
 from fuse_mount.gate import Gate
+from fuse_mount.kernel.channel import Channel
+from fuse_mount.kernel.errors import Refused, errno_of
+from fuse_mount.kernel.protocol import ENTRY_OUT
 from fuse_mount.nodes import Node, Nodes
-from fuse_mount.protocol import ENTRY_OUT
-from fuse_mount.session import Session
 
 CACHE_SECONDS = 1  # The kernel's, for attributes and for most names.
 FRESH_SECONDS = 0.5  # For this long the mount repeats what the cluster said.
@@ -38,9 +38,9 @@ def entry_of(node: Node) -> bytes:
 class Tree:
     """A caller is inside `gate` while it uses a key. It takes a node's turn after that, never before."""
 
-    def __init__(self, bucket: Bucket, session: Session) -> None:
+    def __init__(self, bucket: Bucket, channel: Channel) -> None:
         self.bucket = bucket
-        self.session = session
+        self.channel = channel
         self.monotonic = bucket.client.environment.monotonic
         self.time_ns = bucket.client.environment.time_ns
         self.nodes = Nodes(os.getuid(), os.getgid(), bucket.info.created_ns, self.monotonic)
@@ -127,14 +127,14 @@ class Tree:
         """Make the kernel forget bytes that others have changed. It may have to write, so do not hold the turn."""
         if node.file and node.outside_changes != (seen := node.file.file.outside_changes):
             self.renew_size(node)
-            await self.session.forget_pages(node.number)
+            await self.channel.forget_pages(node.number)
             node.outside_changes = seen
 
     def renew_size(self, node: Node) -> None:
         """The kernel appends at the size that it has cached, without asking."""
         if node.file:
-            self.session.store_pages(node.number, node.file.size, b"")
-        self.session.forget_attributes(node.number)
+            self.channel.store_pages(node.number, node.file.size, b"")
+        self.channel.forget_attributes(node.number)
 
     def fail(self, node: Node, error: Exception) -> Refused:
         """Writes may have been lost, so no handle that could have made them may report success again."""

@@ -18,8 +18,10 @@ import msgspec
 import uvloop
 
 from crushstore.allocator import reuse_large_buffers
-from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, find, new_client
-from crushstore.gateway_counters import GatewayCounters, counters_path
+from crushstore.folder import new_client
+from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.folder import Folder, find
+from crushstore.host.gateway_counters import GatewayCounters, counters_path
 from crushstore.namespace.api import Namespace
 from gateway.http import Application, Request, Response
 from gateway.http.server import Limits, Server

@@ -8,9 +8,11 @@ import sys
 
 import uvloop
 
-from crushstore import locks
 from crushstore.errors import CrushstoreError
-from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, environment, find
+from crushstore.host import locks
+from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.folder import Folder, find
+from crushstore.host.network import environment
 from monitors.core import Monitor
 from monitors.etcd.member import uses_etcd
 from monitors.store import FileStore

@@ -6,13 +6,14 @@ from urllib.parse import urlsplit
 
 from cyclopts import App
 
-from crushstore import supervisor
 from crushstore.admin.calls import ListEtcdMembers, RemoveMonitor
-from crushstore.cli.operating import connected, get_status, until
-from crushstore.cli.options import Directory, Json
-from crushstore.cli.output import note, print_json, print_table
+from crushstore.cli.cluster.operating import connected, get_status, until
+from crushstore.cli.console.options import Directory, Json
+from crushstore.cli.console.output import note, print_json, print_table
 from crushstore.errors import CrushstoreError
-from crushstore.folder import Config, find
+from crushstore.host import supervisor
+from crushstore.host.config import Config
+from crushstore.host.folder import find
 from monitors.etcd import member
 
 monitor = App(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from crushstore.folder import Folder
+from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import Address, ClusterMap, Osd, Settings
 from monitors.changes import first_map, usual_min_copies
 from monitors.store import create_map_file

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_digest
 
 from crushstore.environment import Environment
 from crushstore.errors import CrushstoreError
-from crushstore.folder import sync_folder, write_durably
+from crushstore.host.durable import sync_folder, write_durably
 from crushstore.placement.cluster_map import ClusterMap, decode_map, encode_map
 
 MAP_FILE = "map"

@@ -11,10 +11,12 @@ from pathlib import Path
 import apsw
 import uvloop
 
-from crushstore import locks
 from crushstore.allocator import reuse_large_buffers
 from crushstore.errors import CrushstoreError
-from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, find, new_client
+from crushstore.folder import new_client
+from crushstore.host import locks
+from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.folder import Folder, find
 from osd import folder as osd_folder
 from osd.daemon import Daemon
 from osd.store.database import RuinedError

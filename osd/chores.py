@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError
-from osd.methods.registry import CHORES
+from osd.methods.dispatch import CHORES
 from osd.replication.core import Core
 from osd.replication.leader import Leader
 from osd.store.address import name_and_key, pg_holding

@@ -8,7 +8,7 @@ import apsw
 import msgspec
 
 from crushstore.errors import CrushstoreError
-from crushstore.folder import sync_folder, write_durably
+from crushstore.host.durable import sync_folder, write_durably
 from crushstore.placement.cluster_map import ClusterMap
 from osd.store.database import STORE_FORMAT, Database, create_database
 from osd.store.disk import DATABASE_NAME, FILES_NAME, FolderDisk

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from crushstore import supervisor
-from crushstore.folder import Folder
+from crushstore.host import supervisor
+from crushstore.host.folder import Folder
 
 CRUSHSTORE = [sys.executable, "-P", "-m", "crushstore"]
 PORTS_FOR_EACH_CLUSTER = 20

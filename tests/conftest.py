@@ -1,5 +1,7 @@
 import os
+import uuid
 
+import fsspec
 import pytest
 
 pytest.register_assert_rewrite("tests.cluster")
@@ -46,10 +48,17 @@ def cluster(tmp_path_factory):
         shared.destroy()
 
 
+@pytest.fixture(scope="session")
+def fs(cluster):
+    return fsspec.filesystem("crush", directory=cluster.directory)
+
+
 @pytest.fixture
-def bucket(cluster):
+def bucket(fs):
     """The name of a new bucket in the shared cluster."""
-    return cluster.new_bucket()
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    fs.mkdir(name)
+    return name
 
 
 def _private_clusters(tmp_path_factory):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from crushstore.folder import Folder
-from crushstore.gateway_counters import GatewayCounters, read_counters
-from crushstore.supervisor import NAME, Daemon
+from crushstore.host.folder import Folder
+from crushstore.host.gateway_counters import GatewayCounters, read_counters
+from crushstore.host.supervisor import NAME, Daemon
 from crushstore.wire.call import Call
 
 REPORT_SECONDS = 2.0

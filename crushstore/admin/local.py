@@ -1,9 +1,9 @@
 """Adds to a status what only this host knows: its processes and folders."""
 
-from crushstore import supervisor
 from crushstore.admin.status import Problem, Status
 from crushstore.errors import CrushstoreError
-from crushstore.folder import Folder
+from crushstore.host import supervisor
+from crushstore.host.folder import Folder
 
 
 async def add_local_facts(folder: Folder, status: Status) -> None:

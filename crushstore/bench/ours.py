@@ -14,19 +14,22 @@ from pathlib import Path
 
 import uvloop
 
-from crushstore import allocator, folder, supervisor, tree
+from crushstore import allocator, folder
 from crushstore.admin.calls import GetStatus
 from crushstore.bench.side import FILES_IN_A_FOLDER, PROBE_SECONDS, Head, Load, Operation, Timing, output_of
 from crushstore.errors import CrushstoreError
+from crushstore.host import supervisor
+from crushstore.host.folder import Folder, find
+from crushstore.namespace import tree
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.moves import gather_all
+from crushstore.tasks import gather_all
 
 _COMMAND = (sys.executable, "-P", "-m", "crushstore")
 
 
 class _Monitor:
-    def __init__(self, runner: asyncio.Runner, namespace: Namespace, place: folder.Folder) -> None:
+    def __init__(self, runner: asyncio.Runner, namespace: Namespace, place: Folder) -> None:
         self._runner = runner
         self._namespace = namespace
         [self.pid] = [each.pid for each in runner.run(supervisor.daemons(place)) if each.name == "monitor" and each.pid]
@@ -140,9 +143,9 @@ def crushstore(users_own: Path | None, scratch: Path, port: int) -> Iterator[Our
         bucket = runner.run(namespace.create_bucket(f"crushstore-bench-{os.urandom(6).hex()}"))
         if users_own:
             stack.callback(lambda: runner.run(_remove(bucket)))
-        yield Ours(runner, bucket, None if users_own else _Monitor(runner, namespace, folder.find(directory)))
+        yield Ours(runner, bucket, None if users_own else _Monitor(runner, namespace, find(directory)))
 
 
 def _stop(directory: Path) -> None:
-    if folder.find(directory).supervisor_pid():
+    if find(directory).supervisor_pid():
         output_of(*_COMMAND, "down", "--force", "--dir", directory, failure="crushstore did not stop")

@@ -14,13 +14,15 @@ from fsspec.asyn import AsyncFileSystem, sync
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.utils import isfilelike, stringify_path
 
-from crushstore import folder, tree
+from crushstore import folder
 from crushstore.filesystem.files import BLOCK_BYTES, AsyncCrushFile, CrushFile, Upload
 from crushstore.filesystem.refusals import AsOsError
+from crushstore.host.folder import find
+from crushstore.namespace import tree
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.moves import gather_all
-from crushstore.namespace.records import IF_ABSENT, Condition, Head
+from crushstore.namespace.model.records import IF_ABSENT, Condition, Head
+from crushstore.tasks import gather_all, uncancelled
 
 FILES_AT_ONCE = 128
 
@@ -42,7 +44,7 @@ class _DefaultFolder:
     """Part of the key under which fsspec caches instances, so that a change of `CRUSHSTORE_DIR` is noticed."""
 
     def __get__(self, *_: object) -> str:
-        return str(folder.find().path)
+        return str(find().path)
 
 
 class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
@@ -55,7 +57,7 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     def __init__(self, directory: Path | str | None = None, batch_size: int = FILES_AT_ONCE, **options: Any) -> None:
         super().__init__(batch_size=batch_size, **options)
-        self._folder = folder.find(directory)
+        self._folder = find(directory)
         self._connecting: asyncio.Task[Namespace] | None = None
 
     @classmethod
@@ -73,7 +75,7 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
     async def _namespace(self) -> Namespace:
         if self._connecting is None or self._connecting.get_loop() is not asyncio.get_running_loop():
             self._connecting = asyncio.create_task(self._connect())
-        return self._connecting.result() if self._connecting.done() else await asyncio.shield(self._connecting)
+        return self._connecting.result() if self._connecting.done() else await uncancelled(self._connecting)
 
     async def _locate(self, path: str) -> tuple[Bucket, str]:
         name, _, key = self._strip_protocol(path).partition("/")

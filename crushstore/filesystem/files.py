@@ -10,10 +10,10 @@ from fsspec.spec import AbstractBufferedFile
 
 from crushstore.filesystem.refusals import AsOsError
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import IF_ABSENT, Condition
-from crushstore.namespace.writer import Writer
-from crushstore.tree import head_or_none
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.writer import Writer
+from crushstore.namespace.model.records import IF_ABSENT, Condition
+from crushstore.namespace.tree import head_or_none
 
 BLOCK_BYTES = 4 << 20
 

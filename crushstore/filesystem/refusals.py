@@ -4,7 +4,7 @@ import errno
 from types import TracebackType
 
 from crushstore import errors
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 
 _NUMBERS: dict[str, int] = {
     Code.NO_SUCH_KEY: errno.ENOENT,

@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from crushstore import folder
 from crushstore.errors import CrushstoreError
-from crushstore.mapreduce import splits, tasks
+from crushstore.host.folder import find
+from crushstore.mapreduce import splits
+from crushstore.mapreduce.connection import Connection
 from crushstore.mapreduce.job import (
     Job,
     JobError,
@@ -24,8 +25,8 @@ from crushstore.mapreduce.job import (
     read_shipped,
 )
 from crushstore.mapreduce.output import Output
-from crushstore.mapreduce.session import Session
-from crushstore.mapreduce.workers import Task, Workers, connected
+from crushstore.mapreduce.running import tasks
+from crushstore.mapreduce.workers.team import Task, Workers, connected
 
 Progress = Callable[[str, int, int], None]
 
@@ -63,10 +64,10 @@ def run(
     if workers is not None and (workers < 0 or scheduler is not None):
         raise JobError("the number of workers must be 0 or more, and is only for a job that starts its own scheduler")
     per_file = isinstance(mapper, str) and (per_file or asks_for_input_file(mapper, shipped))
-    place = folder.find(directory)
-    with closing(Session(place.path)) as session, ExitStack() as on_failure:
-        target = session.run(Output.at(session.namespace, output))
-        found = session.run(splits.find_inputs(session.namespace, [input] if isinstance(input, str) else input))
+    place = find(directory)
+    with closing(Connection(place.path)) as connection, ExitStack() as on_failure:
+        target = connection.run(Output.at(connection.namespace, output))
+        found = connection.run(splits.find_inputs(connection.namespace, [input] if isinstance(input, str) else input))
         job = Job(
             id=os.urandom(8).hex(),
             cluster=place.config().cluster,
@@ -81,12 +82,12 @@ def run(
             environment=dict(environment or {}),
             per_file=per_file,
         )
-        session.run(target.claim())
-        on_failure.callback(_discard, session, target)
-        with connected(session, job, scheduler, workers) as pool:
-            planned = session.run(_plan(found, pool, job, split_bytes))
+        connection.run(target.claim())
+        on_failure.callback(_discard, connection, target)
+        with connected(connection, job, scheduler, workers) as pool:
+            planned = connection.run(_plan(found, pool, job, split_bytes))
             maps, reduces = _compute(pool, job, planned, progress or (lambda *_: None))
-        parts = session.run(target.publish([report.part for report in reduces or maps]))
+        parts = connection.run(target.publish([report.part for report in reduces or maps]))
         on_failure.pop_all()
     input_bytes = sum(file.head.size for file in found)
     return Result(
@@ -105,14 +106,14 @@ def run(
     )
 
 
-def _discard(session: Session, target: Output) -> None:
+def _discard(connection: Connection, target: Output) -> None:
     # If the cluster is what failed, the first error says so.
     with suppress(CrushstoreError):
-        session.run(target.discard())
+        connection.run(target.discard())
 
 
 async def _plan(found: list[splits.InputFile], pool: Workers, job: Job, split_bytes: int | None) -> list[splits.Split]:
-    """On the session's loop, which owns the map."""
+    """On the connection's loop, which owns the map."""
     return splits.plan(found, pool.count_by_host, split_bytes, per_file=job.per_file, in_order=not job.reducers)
 
 

@@ -7,9 +7,9 @@ from crushstore.errors import MethodError
 from crushstore.mapreduce.job import JobError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.codes import Code
-from crushstore.namespace.names import split_path
-from crushstore.namespace.records import IF_ABSENT
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.names import split_path
+from crushstore.namespace.model.records import IF_ABSENT
 
 RENAMES_AT_ONCE = 8
 

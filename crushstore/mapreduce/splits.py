@@ -13,9 +13,9 @@ from fsspec.utils import glob_translate
 from crushstore.mapreduce.job import JobError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.names import split_path
-from crushstore.namespace.records import BlockLocation, Head
-from crushstore.tree import head_or_none
+from crushstore.namespace.model.names import split_path
+from crushstore.namespace.model.records import BlockLocation, Head
+from crushstore.namespace.tree import head_or_none
 
 SMALLEST_SPLIT_BYTES = 4 << 20
 LARGEST_SPLIT_BYTES = 128 << 20

@@ -4,14 +4,14 @@ from typing import Self
 
 from crushstore.client import Client
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.bucket_moves import create_bucket
-from crushstore.namespace.bucket_records import BucketInfo, BucketSettings
-from crushstore.namespace.names import REGISTRY
-from crushstore.namespace.records import ADMIN
-from crushstore.namespace.registry_calls import ListBuckets
-from crushstore.namespace.route import Guard
-from crushstore.namespace.session import Session
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.calls.catalogs import ListBuckets
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
+from crushstore.namespace.model.objects import REGISTRY
+from crushstore.namespace.model.records import ADMIN
+from crushstore.namespace.moves.buckets import create_bucket
+from crushstore.namespace.routing.route import Guard
+from crushstore.namespace.routing.session import Session
+from crushstore.namespace.routing.tuning import Tuning
 from crushstore.namespace.users import Users
 
 

@@ -12,12 +12,12 @@ from crushstore import folder
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.moves import gather_all
-from crushstore.namespace.open_file import OpenFile
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.uploads import Uploads
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.uploads import Uploads
+from crushstore.namespace.data.writer import Stream
+from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.users import Users
-from crushstore.namespace.writer import Stream
+from crushstore.tasks import gather_all
 
 _WRAPPED = (Namespace, Users, Bucket, Uploads, Reader, Stream, OpenFile)
 _END = object()

@@ -8,15 +8,16 @@ from hashlib import md5
 import msgspec
 
 from crushstore.errors import MethodError
-from crushstore.namespace import bucket_moves, links, listing, renames
-from crushstore.namespace.bucket_records import BucketSettings
-from crushstore.namespace.calls import DeleteFile, Found, GetFile, GetHead, LookUp, PutFile
-from crushstore.namespace.codes import Code, refusal
+from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, LookUp, PutFile
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.uploads import Uploads
+from crushstore.namespace.data.writer import Writer
+from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.locate import locate
-from crushstore.namespace.names import ROOT_ID, encode_key, shared_key
-from crushstore.namespace.open_file import OpenFile
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import (
+from crushstore.namespace.model.bucket_records import BucketSettings
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.names import ROOT_ID, encode_key, shared_key
+from crushstore.namespace.model.records import (
     ACL_ATTRIBUTE,
     ADMIN,
     IF_ABSENT,
@@ -26,6 +27,7 @@ from crushstore.namespace.records import (
     Condition,
     Deleted,
     Details,
+    Found,
     Head,
     Listing,
     Step,
@@ -33,9 +35,9 @@ from crushstore.namespace.records import (
     VersionListing,
     Written,
 )
-from crushstore.namespace.route import Route
-from crushstore.namespace.uploads import Uploads
-from crushstore.namespace.writer import Writer
+from crushstore.namespace.moves import buckets, renames
+from crushstore.namespace.routing import links, listing
+from crushstore.namespace.routing.route import Route
 
 _NO_DETAILS = Details()
 
@@ -55,11 +57,11 @@ class Bucket(Route):
 
     async def configure(self, change: Callable[[BucketSettings], BucketSettings]) -> None:
         """Change the settings on every shard at once. `change` is called again if someone else got in first."""
-        await bucket_moves.configure_bucket(self, change)
+        await buckets.configure_bucket(self, change)
 
     async def remove(self) -> None:
         """Delete the bucket, which must have no versions or delete markers. Unfinished uploads are aborted."""
-        await bucket_moves.remove_bucket(self)
+        await buckets.remove_bucket(self)
 
     async def usage(self) -> Usage:
         shards = await self.retrying(lambda table, _: self.shard_usage(table))

@@ -4,13 +4,14 @@ import itertools
 from typing import Literal
 
 from crushstore.errors import MethodError
-from crushstore.namespace.calls import GetFile
-from crushstore.namespace.codes import Code
-from crushstore.namespace.links import resolve_file
-from crushstore.namespace.names import REGISTRY, key_hash, shared_key
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import Step
-from crushstore.namespace.route import Route
+from crushstore.namespace.calls.files import GetFile
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.names import key_hash, shared_key
+from crushstore.namespace.model.objects import REGISTRY
+from crushstore.namespace.model.records import Step
+from crushstore.namespace.routing.links import resolve_file
+from crushstore.namespace.routing.route import Route
 from crushstore.placement.hashing import object_hash, pg_of
 
 MAX_CHUNKS = 1000

@@ -7,13 +7,15 @@ import msgspec
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.calls import HasChunk, ListShard
-from crushstore.namespace.codes import Code
-from crushstore.namespace.content import chunk_pieces
-from crushstore.namespace.move_calls import CreateShard
-from crushstore.namespace.moves import gather_all
-from crushstore.namespace.names import (
+from crushstore.namespace.calls.catalogs import DescribeShard, GetBucket, ListBucketIds, NoteBucketId, RestoreBucket
+from crushstore.namespace.calls.chunks import HasChunk
+from crushstore.namespace.calls.listing import ListShard
+from crushstore.namespace.calls.moves import CreateShard
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.content import chunk_pieces
+from crushstore.namespace.model.names import shared_key
+from crushstore.namespace.model.objects import (
     BUCKET_IDS,
     HASHES,
     REGISTRY,
@@ -23,12 +25,11 @@ from crushstore.namespace.names import (
     shard_end,
     shard_name,
     shard_names,
-    shared_key,
 )
-from crushstore.namespace.records import Head
-from crushstore.namespace.registry_calls import DescribeShard, GetBucket, ListBucketIds, NoteBucketId, RestoreBucket
-from crushstore.namespace.session import Table
+from crushstore.namespace.model.records import Head
+from crushstore.namespace.routing.session import Table
 from crushstore.placement.hashing import object_hash, pg_of
+from crushstore.tasks import gather_all
 
 _PAGE_ROWS = 1000
 

@@ -5,11 +5,11 @@ import re
 
 from crushstore.client import Client
 from crushstore.errors import MethodError
-from crushstore.namespace.bucket_records import FORMAT, User
-from crushstore.namespace.codes import Code, refusal
-from crushstore.namespace.names import REGISTRY, USERS
-from crushstore.namespace.records import ADMIN
-from crushstore.namespace.registry_calls import AddUser, FindUser, ListBuckets, ListUsers, RemoveUser, RotateUser
+from crushstore.namespace.calls.catalogs import AddUser, FindUser, ListBuckets, ListUsers, RemoveUser, RotateUser
+from crushstore.namespace.model.bucket_records import FORMAT, User
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.objects import REGISTRY, USERS
+from crushstore.namespace.model.records import ADMIN
 
 CACHE_SECONDS = 2.0
 

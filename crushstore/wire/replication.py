@@ -26,7 +26,7 @@ class LogEntry(_Part):
     outcome: Outcome | None
 
 
-class Session(_Part):
+class ClientOutcomes(_Part):
     floor: int
     outcomes: dict[int, Outcome]
     idle_minutes: int = 0
@@ -37,7 +37,7 @@ class History(_Part):
 
     base: Position  # The last entry that was trimmed.
     entries: list[LogEntry]
-    sessions: dict[int, Session]
+    sessions: dict[int, ClientOutcomes]
 
 
 class Record(_Part):

@@ -3,8 +3,8 @@
 import time
 
 from crushstore.errors import CrushstoreError
-from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.records import ADMIN, BriefDetails, Head
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.records import ADMIN, BriefDetails, Head
 from gateway.access.acl import ACL, Grants, load_grants
 from gateway.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
 from gateway.access.conditions import Facts

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from crushstore.namespace.bucket_records import BucketInfo
+from crushstore.namespace.model.bucket_records import BucketInfo
 from gateway.access.acl import ACL, load_grants
 from gateway.access.policy import Policy
 

@@ -8,7 +8,7 @@ import time
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from crushstore.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
+from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
 from gateway.http.connection import Connection
 from gateway.http.dates import http_date
 from gateway.http.messages import Application, Request

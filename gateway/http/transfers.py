@@ -7,8 +7,8 @@ from contextlib import aclosing, asynccontextmanager
 from time import monotonic
 
 from crushstore.errors import CrushstoreError
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.writer import Stream
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.writer import Stream
 from gateway.http.connection import Connection
 from gateway.http.messages import Piece
 

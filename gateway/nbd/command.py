@@ -12,12 +12,13 @@ from urllib.parse import quote
 from cyclopts import Parameter
 
 from crushstore.allocator import reuse_large_buffers
-from crushstore.attachments import attached
 from crushstore.block import Disk, Images
-from crushstore.cli.options import Directory
-from crushstore.cli.output import format_bytes
+from crushstore.cli.console.options import Directory
+from crushstore.cli.console.output import format_bytes
 from crushstore.errors import CrushstoreError
-from crushstore.folder import connect, find
+from crushstore.folder import connect
+from crushstore.host.attachments import attached
+from crushstore.host.folder import find
 from gateway.nbd import listening
 from gateway.nbd.server import Server
 
@@ -64,7 +65,7 @@ async def serve(
     force: Annotated[bool, Parameter(help="Take the image from a server that is still alive.")] = False,
     directory: Directory = None,
 ) -> None:
-    """Its help is in `crushstore.cli.image`, which lists it without loading it."""
+    """Its help is in `crushstore.cli.block.image`, which lists it without loading it."""
     if (socket is None) == (listen is None):
         raise CrushstoreError("say where to serve: either --socket PATH or --listen HOST:PORT")
     tls = _security(listen, cert, key, client_ca, is_open)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from itertools import count
 
 from crushstore.errors import CrushstoreError
-from crushstore.namespace.records import ADMIN
+from crushstore.namespace.model.records import ADMIN
 from gateway.http import Request, Response
-from gateway.s3 import cors
-from gateway.s3.authentication import authenticate
+from gateway.s3.auth.authentication import authenticate
+from gateway.s3.body.payload import settle_signature
 from gateway.s3.documents import DECLARATION, branch, leaves
 from gateway.s3.errors import S3Error, as_s3_error
-from gateway.s3.operations import route
-from gateway.s3.payload import settle_signature
+from gateway.s3.operations import cors
+from gateway.s3.operations.table import route
 from gateway.s3.request import S3Request, Service
 from gateway.s3.unsupported import refuse_unsupported_headers
 

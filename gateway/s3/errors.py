@@ -2,7 +2,7 @@
 
 from crushstore import errors
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 from gateway.access import AccessDeniedError
 from gateway.access.conditions import MalformedPolicyError
 from gateway.http.transfers import OverloadedError

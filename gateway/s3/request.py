@@ -9,10 +9,10 @@ from urllib.parse import quote
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.codes import Code
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import Head
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import Head
 from gateway.access import AccessDeniedError, Caller, allows, check
 from gateway.access.conditions import HEADER_KEYS, Facts
 from gateway.http import Request
@@ -22,7 +22,7 @@ from gateway.s3.errors import S3Error
 from gateway.s3.target import bucket_of_host, check_key, parse_query, unquote
 
 if TYPE_CHECKING:
-    from gateway.s3.signature_v4 import Signature
+    from gateway.s3.auth.signature_v4 import Signature
 
 
 # A request with no other headers asks for nothing optional, and skips the search for each option.

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.bucket_records import BucketSettings
+from crushstore.namespace.model.bucket_records import BucketSettings
 from gateway.http import Response
 from gateway.s3.errors import S3Error
 from gateway.s3.request import S3Request

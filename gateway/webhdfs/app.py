@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from crushstore.errors import CrushstoreError
-from crushstore.folder import WEBHDFS_TOKEN_PATH, Folder
+from crushstore.host.config import WEBHDFS_TOKEN_PATH
+from crushstore.host.folder import Folder
 from crushstore.namespace.api import Namespace
 from gateway.http import Request, Response
 from gateway.http.transfers import Transfers

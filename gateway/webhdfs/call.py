@@ -5,9 +5,9 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.bucket_records import BucketInfo
-from crushstore.namespace.records import Details, Head
-from crushstore.tree import prefix_of
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.records import Details, Head
+from crushstore.namespace.tree import prefix_of
 from gateway.access import AccessDeniedError, Caller, check, owner_of_new, refuse_if_blocked
 from gateway.access.acl import ACL, load_grants
 from gateway.access.conditions import Facts, facts_of_requested_tags

@@ -1,10 +1,10 @@
 """MKDIRS, RENAME and DELETE. Each needs what S3 would ask for the same effect, for every key that it touches."""
 
-from crushstore import tree
 from crushstore.errors import MethodError
-from crushstore.namespace.codes import Code
-from crushstore.namespace.moves import gather_all
-from crushstore.namespace.records import IF_ABSENT, Head
+from crushstore.namespace import tree
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Head
+from crushstore.tasks import gather_all
 from gateway.http import Response
 from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_write
 from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean

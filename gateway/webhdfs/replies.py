@@ -6,7 +6,7 @@ import msgspec
 
 from crushstore import errors
 from crushstore.errors import CrushstoreError, MethodError
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 from gateway.access import AccessDeniedError
 from gateway.http import Response
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from crushstore import tree
-from crushstore.namespace.records import Head
+from crushstore.namespace import tree
+from crushstore.namespace.model.records import Head
 from gateway.access import AccessDeniedError, owner_of
 from gateway.http import Response
 from gateway.http.messages import UNTIL_CLOSE, Piece

@@ -6,7 +6,7 @@ import re
 import time
 from urllib.parse import parse_qsl
 
-from crushstore.namespace.bucket_records import User
+from crushstore.namespace.model.bucket_records import User
 from crushstore.namespace.users import Users
 from gateway.http import Request, Response
 from gateway.webhdfs.replies import DENIED, RemoteError, as_json

@@ -5,12 +5,12 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 
-from crushstore import tree
 from crushstore.errors import CrushstoreError, MethodError
-from crushstore.namespace.codes import Code
-from crushstore.namespace.open_file import OpenFile
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import IF_ABSENT, Lock
+from crushstore.namespace import tree
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Lock
 from gateway.http import Response
 from gateway.http.messages import Piece
 from gateway.http.transfers import EARNEST_BYTES, SMALL_BYTES

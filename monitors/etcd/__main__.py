@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from crushstore.admin.calls import AddMonitor, ListEtcdMembers
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError, UnavailableError
-from crushstore.folder import EXIT_DO_NOT_RESTART, Folder, environment, find, write_durably
+from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.durable import write_durably
+from crushstore.host.folder import Folder, find
+from crushstore.host.network import environment
 from monitors.etcd import member
 from monitors.store import MAP_FILE, create_map_file
 

@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from crushstore.folder import Config, write_durably
+from crushstore.host.config import Config
+from crushstore.host.durable import write_durably
 
 _LIFETIME = datetime.timedelta(days=365 * 50)
 _CLOCK_ALLOWANCE = datetime.timedelta(days=1)

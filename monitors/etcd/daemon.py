@@ -7,11 +7,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from crushstore import supervisor
 from crushstore.admin.calls import NO_QUORUM, ListEtcdMembers
 from crushstore.environment import Environment
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
-from crushstore.folder import Folder, sync_folder
+from crushstore.host import supervisor
+from crushstore.host.durable import sync_folder
+from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import Address
 from monitors.core import Monitor
 from monitors.etcd import member

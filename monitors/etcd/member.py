@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 
 from crushstore.errors import CrushstoreError
-from crushstore.folder import FOLDER_FORMAT, Config, Folder, sync_folder
+from crushstore.host.config import FOLDER_FORMAT, Config
+from crushstore.host.durable import sync_folder
+from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import ClusterMap, EtcdMember
 from crushstore.wire.hosts import join_endpoint
 

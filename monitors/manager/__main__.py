@@ -8,7 +8,7 @@ import socket
 
 import uvloop
 
-from crushstore.folder import find
+from crushstore.host.folder import find
 from monitors.manager.app import create_app
 from monitors.manager.server import new_server
 from monitors.manager.state import Manager

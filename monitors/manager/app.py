@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from crushstore import errors
 from crushstore.admin.calls import UNKNOWN_OSD
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 from monitors.manager import bucket_routes, cluster_routes, metrics
 from monitors.manager.guard import Guard, refusal
 from monitors.manager.replies import SCHEMAS

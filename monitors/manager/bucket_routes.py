@@ -11,8 +11,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
-from crushstore.namespace.reader import Reader
-from crushstore.namespace.records import IF_ABSENT, Details
+from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.model.records import IF_ABSENT, Details
 from monitors.manager.cluster_routes import Body, Count
 from monitors.manager.guard import refusal
 from monitors.manager.replies import reply, returns

@@ -10,9 +10,9 @@ from crushstore.admin.calls import DrainOsd, SetSetting
 from crushstore.admin.hosts import HostReport
 from crushstore.admin.status import Status
 from crushstore.block import Images
-from crushstore.cli.users import save_curl_key
-from crushstore.namespace.bucket_records import User
-from crushstore.namespace.records import ADMIN
+from crushstore.host.curl_key import save_curl_key
+from crushstore.namespace.model.bucket_records import User
+from crushstore.namespace.model.records import ADMIN
 from crushstore.placement.cluster_map import Settings
 from monitors.manager.history import Point
 from monitors.manager.replies import reply, returns
@@ -41,7 +41,7 @@ class NewUser(Body):
     email: str = ""
 
 
-class Session(msgspec.Struct):
+class SignIn(msgspec.Struct):
     token: str
     expires_seconds: int
 
@@ -71,10 +71,10 @@ class ImageUsage(msgspec.Struct):
     inherited_bytes: int
 
 
-@router.post("/session", responses=returns(Session))
+@router.post("/session", responses=returns(SignIn))
 async def sign_in(manager: TheManager) -> Response:
     """Trade the code in a sign-in link, sent as the bearer token, for a token that lasts 12 hours."""
-    return reply(Session(manager.tokens.issue("session"), LIFETIME_SECONDS["session"]))
+    return reply(SignIn(manager.tokens.issue("session"), LIFETIME_SECONDS["session"]))
 
 
 @router.get("/status", responses=returns(Status))
@@ -129,7 +129,7 @@ async def rotate_user(manager: TheManager, namespace: TheNamespace, name: str) -
     """Give a user new keys, and return them."""
     user = await namespace.users.rotate(name)
     if name == ADMIN:
-        save_curl_key(manager.folder, user)
+        save_curl_key(manager.folder, user.access_key, user.secret_key)
     return _with_secret(user)
 
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from crushstore.cli.options import Directory, Json
-from crushstore.cli.output import note, print_json
+from crushstore.cli.console.options import Directory, Json
+from crushstore.cli.console.output import note, print_json
 from crushstore.errors import CrushstoreError
-from crushstore.folder import find
+from crushstore.host.folder import find
 from monitors.manager.tokens import LIFETIME_SECONDS, Role, Tokens
 
 ROLES: tuple[Role, ...] = ("admin", "metrics")

@@ -7,7 +7,7 @@ import msgspec
 
 from crushstore.admin.hosts import HostReport
 from crushstore.admin.status import Status
-from crushstore.gateway_counters import LATENCY_BOUNDS_SECONDS
+from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS
 
 SAMPLE_SECONDS = 2.0
 KEPT_POINTS = 450

@@ -16,7 +16,7 @@ from prometheus_client.utils import floatToGoString
 from crushstore.admin.hosts import HostReport
 from crushstore.admin.status import PG_LETTERS, Status
 from crushstore.errors import CrushstoreError
-from crushstore.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
+from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
 from monitors.manager.state import BucketRow, Manager, TheManager
 
 router = APIRouter(tags=["Metrics"])

@@ -8,15 +8,16 @@ from typing import Annotated
 import msgspec
 from fastapi import Depends, Request
 
-from crushstore import supervisor
 from crushstore.admin.calls import GetStatus
 from crushstore.admin.hosts import HostReport, ListHostReports, local_report
 from crushstore.admin.local import add_local_facts
 from crushstore.admin.status import Status
 from crushstore.errors import CrushstoreError, UnavailableError
-from crushstore.folder import Folder, new_client
+from crushstore.folder import new_client
+from crushstore.host import supervisor
+from crushstore.host.folder import Folder
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.bucket_records import BucketInfo
+from crushstore.namespace.model.bucket_records import BucketInfo
 from monitors.manager.history import SAMPLE_SECONDS, History
 from monitors.manager.tokens import Tokens
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from crushstore.errors import CrushstoreError
-from crushstore.folder import Folder, write_durably
+from crushstore.host.durable import write_durably
+from crushstore.host.folder import Folder
 
 Role = Literal["admin", "metrics"]
 Purpose = Literal["sign-in", "session", "download"]

@@ -1,33 +1,7 @@
 """The methods that run on objects. Importing this package registers them all."""
 
-from osd.methods import (
-    chunks,
-    fences,
-    files,
-    images,
-    listing,
-    move_records,
-    open_files,
-    quota,
-    registries,
-    shard_chore,
-    splits,
-    uploads,
-    worker_hosts,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "chunks",
-    "fences",
-    "files",
-    "images",
-    "listing",
-    "move_records",
-    "open_files",
-    "quota",
-    "registries",
-    "shard_chore",
-    "splits",
-    "uploads",
-    "worker_hosts",
-]
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,8 +1,8 @@
 """Chunks, which never change, and the holds that keep them from being collected."""
 
-from crushstore.namespace.calls import AreHeld, DeleteChunk, HasChunk, ReadChunk, RenewHolds, WriteChunk
-from crushstore.namespace.codes import Code, refusal
-from osd.methods.registry import StoredObject, method
+from crushstore.namespace.calls.chunks import AreHeld, DeleteChunk, HasChunk, ReadChunk, RenewHolds, WriteChunk
+from crushstore.namespace.model.codes import Code, refusal
+from osd.methods.dispatch import StoredObject, method
 
 _DATA = b"1"  # The key is the format.
 

@@ -3,8 +3,7 @@
 import msgspec
 
 from crushstore.client import Client
-from crushstore.namespace.bucket_records import FORMAT
-from crushstore.namespace.move_calls import (
+from crushstore.namespace.calls.moves import (
     BeginMove,
     DecideMove,
     EndMove,
@@ -14,11 +13,13 @@ from crushstore.namespace.move_calls import (
     ResolveMove,
     Verdict,
 )
-from crushstore.namespace.moves import gather_all, settle
-from crushstore.namespace.records import Record
-from crushstore.namespace.tuning import Tuning
-from osd.methods.registries import register
-from osd.methods.registry import CHORE_KEY, ChoreReport, StoredObject, chore, method
+from crushstore.namespace.model.bucket_records import FORMAT
+from crushstore.namespace.model.records import Record
+from crushstore.namespace.routing.patience import settle
+from crushstore.namespace.routing.tuning import Tuning
+from crushstore.tasks import gather_all
+from osd.methods.catalogs import register
+from osd.methods.dispatch import CHORE_KEY, ChoreReport, StoredObject, chore, method
 
 _MOVE = b"m"
 _CHORE = b"moves"

@@ -1,7 +1,7 @@
 """The list of hosts that lend their cores to jobs."""
 
-from crushstore.worker_hosts import ListWorkerHosts, SetWorkerHost
-from osd.methods.registry import StoredObject, method
+from crushstore.admin.worker_hosts import ListWorkerHosts, SetWorkerHost
+from osd.methods.dispatch import StoredObject, method
 
 MOST_HOSTS = 10_000
 _FIRST, _PAST = b"h", b"i"

@@ -7,7 +7,7 @@ saved whole and the journal is emptied.
 import msgspec
 
 from crushstore.wire.call import MAX_WRITE_SECONDS
-from crushstore.wire.replication import History, LogEntry, Outcome, Position, Session
+from crushstore.wire.replication import ClientOutcomes, History, LogEntry, Outcome, Position
 from osd.replication.tuning import Tuning
 from osd.store.database import Database, seal, unseal
 
@@ -66,7 +66,7 @@ class Copy(msgspec.Struct):
     def _remember(self, outcome: Outcome) -> None:
         session = self.history.sessions.get(outcome.client)
         if session is None:
-            session = self.history.sessions[outcome.client] = Session(0, {})
+            session = self.history.sessions[outcome.client] = ClientOutcomes(0, {})
         outcomes = session.outcomes
         if outcome.floor > session.floor:
             floor = session.floor = outcome.floor

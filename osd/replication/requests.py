@@ -12,7 +12,7 @@ from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply,
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ListObjects, ScrubPg, ScrubResult
 from crushstore.wire.replication import Outcome
-from osd.methods.registry import METHODS, NARROW_READS
+from osd.methods.dispatch import METHODS, NARROW_READS
 from osd.replication.context import Context
 from osd.replication.jobs import Job, Jobs
 from osd.replication.leader import NO_LEASE_NEEDED, Asked, Leader

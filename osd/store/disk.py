@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import apsw
 
 from crushstore.allocator import PAGE_BYTES, page_ended
-from crushstore.folder import sync_folder
+from crushstore.host.durable import sync_folder
 
 DATABASE_NAME = "records.db"
 FILES_NAME = "values"

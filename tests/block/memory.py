@@ -11,7 +11,7 @@ from sortedcontainers import SortedDict
 import osd.methods.images  # noqa: F401
 from crushstore.client.client import _result_decoder
 from crushstore.errors import DAMAGED, MethodError
-from osd.methods.registry import CHORE_KEY, METHODS
+from osd.methods.dispatch import CHORE_KEY, METHODS
 
 
 class MemoryObject:

@@ -8,7 +8,7 @@ import pytest
 import uvloop
 
 from crushstore.block import Images
-from crushstore.cli.image import parse_size
+from crushstore.cli.block.image import parse_size
 from crushstore.errors import CrushstoreError
 from crushstore.folder import connect
 from tests.block.model import Model, same

@@ -10,8 +10,8 @@ from crushstore.block import Images, calls, images_in_pgs
 from crushstore.block.records import CATALOG, stripe_names
 from crushstore.errors import MethodError
 from crushstore.placement.hashing import object_hash, pg_of
+from osd.methods.dispatch import CHORE_KEY
 from osd.methods.images import chores, folding, index, patches, stripe
-from osd.methods.registry import CHORE_KEY
 from tests.block.memory import MemoryClient
 from tests.block.model import MIB, Model, same
 

@@ -10,12 +10,14 @@ import uvloop
 
 from crushstore.admin import calls
 from crushstore.errors import CrushstoreError
-from crushstore.folder import connect, environment, write_durably
+from crushstore.folder import connect
+from crushstore.host.durable import write_durably
+from crushstore.host.network import environment
 from crushstore.placement.cluster_map import Address, EtcdMember
 from crushstore.wire import greeting, hosts, tls
 from crushstore.wire.framing import encode_frame
 from crushstore.wire.messages import NewMap, WatchMap
-from deploy import certificates, enrolment, tokens
+from deploy.trust import certificates, enrolment, tokens
 from tests.cluster import Cluster, eventually
 from tests.hosts import join
 

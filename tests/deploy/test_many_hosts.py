@@ -18,7 +18,7 @@ from benchmarks.checked_load import MARKER, CheckedLoad
 from crushstore.folder import connect
 from tests.cluster import eventually, needs
 from tests.hosts import Network, join, open_cluster
-from tests.manager.rig import client, total
+from tests.monitors.manager.rig import client, total
 
 GUIDE = Path(__file__).parents[2] / "docs" / "deploy.md"
 EVERY_PROTOCOL = 3

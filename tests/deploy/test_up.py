@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from crushstore.folder import CONFIG_NAME
-from deploy import logs
+from crushstore.host.config import CONFIG_NAME
+from deploy.supervisor import logs
 from tests.cluster import eventually, is_alive, needs
 from tests.trees import describe, make_tree
 
@@ -148,7 +148,7 @@ def test_off_loopback_it_speaks_https_unless_told_otherwise(new_cluster):
 ATTACHED = """
 import signal, sys
 import crushstore
-from crushstore import attachments, folder
+from crushstore.host import attachments, folder
 
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 with attachments.attached(folder.find(), "a mount"):

@@ -6,7 +6,7 @@ import ssl
 import httpx
 import pytest
 
-from deploy import certificates
+from deploy.trust import certificates
 from monitors.etcd import member
 from tests.cluster import eventually, needs
 from tests.hosts import join, open_cluster

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from crushstore.errors import MethodError
-from deploy import recover
+from deploy.commands import recover
 from monitors import changes, committer, detector, host_changes, transition
 from tests.monitors import test_monitor, test_recover, test_transition
 

@@ -5,7 +5,7 @@ import pytest
 from crushstore.errors import CrushstoreError
 from crushstore.placement.cluster_map import Address, encode_map
 from crushstore.placement.layout import Layout
-from deploy import recover
+from deploy.commands import recover
 from monitors import changes
 from monitors.create import restored_map
 from tests.monitors.rig import running, step

@@ -15,16 +15,17 @@ from crushstore.client.client import _result_decoder
 from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.content import chunk_pieces, decode_runs
-from crushstore.namespace.names import chunk_name, key_hash
-from crushstore.namespace.records import Usage
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.model.content import chunk_pieces, decode_runs
+from crushstore.namespace.model.names import key_hash
+from crushstore.namespace.model.objects import chunk_name
+from crushstore.namespace.model.records import Usage
+from crushstore.namespace.routing.tuning import Tuning
 from crushstore.placement.cluster_map import Settings
 from crushstore.wire.call import MAX_CALL_BYTES
-from osd.methods import shard_chore
-from osd.methods.registry import CHORE_KEY, CHORES, METHODS
-from osd.methods.shard import HEAD_BYTES, decode_head, load_shard
-from osd.methods.uploads import decode_part
+from osd.methods.dispatch import CHORE_KEY, CHORES, METHODS
+from osd.methods.shard.chores import tending
+from osd.methods.shard.state import HEAD_BYTES, decode_head, load_shard
+from osd.methods.shard.uploads import decode_part
 
 TINY = Tuning(
     chunk_bytes=64,
@@ -281,9 +282,9 @@ def play(scenario, *arguments, seed=0, settings=None):
                 await scenario(rig, await rig.namespace().create_bucket("bkt", settings=settings), *arguments)
         finally:
             chores.cancel()
-            assert not rig.failures
+            assert not rig.failures, rig.failures
 
-    with asyncio.Runner(loop_factory=_VirtualLoop) as runner, mock.patch.object(shard_chore, "TUNING", TINY):
+    with asyncio.Runner(loop_factory=_VirtualLoop) as runner, mock.patch.object(tending, "TUNING", TINY):
         runner.run(main())
 
 

@@ -6,11 +6,17 @@ import contextlib
 from msgspec.structs import replace
 
 from crushstore.errors import CrushstoreError, UnavailableError
-from crushstore.namespace import calls, move_calls
-from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
-from crushstore.namespace.codes import Code
-from crushstore.namespace.records import IF_ABSENT, Change, Details, Lock, Retention
-from osd.methods import sweeps
+from crushstore.namespace.calls.chunks import RenewHolds, WriteChunk
+from crushstore.namespace.calls.editing import FlushFile
+from crushstore.namespace.calls.files import PutFile
+from crushstore.namespace.calls.listing import ListShard
+from crushstore.namespace.calls.moves import DecideMove, EndMove, ExportRecords, RenewMove, StageParcels, WatchShard
+from crushstore.namespace.calls.usage import BeginCount, EndCount
+from crushstore.namespace.model.bucket_records import BucketSettings, LifecycleRule
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Change, Details, Lock, Retention
+from osd.methods.shard.chores.collection import ForgetGarbage
+from osd.methods.shard.chores.strays import DropStrays
 from tests.namespace.rig import contents, refusal_of
 
 BIG = bytes(range(256)) * 2
@@ -30,7 +36,7 @@ def stall(client, call_type, when=lambda name, call: True):
         if isinstance(call, call_type) and when(name, call):
             reached.set()
             await resume.wait()
-        elif reached.is_set() and isinstance(call, move_calls.RenewMove | calls.RenewHolds):
+        elif reached.is_set() and isinstance(call, RenewMove | RenewHolds):
             await resume.wait()
 
     client.before = before
@@ -49,7 +55,7 @@ async def a_slow_upload_is_not_collected(rig, bucket):
 
 async def a_collected_upload_cannot_commit(rig, bucket):
     await bucket.put("k", b"old")
-    _, resume = stall(bucket.client, calls.PutFile)
+    _, resume = stall(bucket.client, PutFile)
     put = asyncio.create_task(refusal_of(bucket.put("k", BIG)))
     await asyncio.sleep(60)
     resume.set()
@@ -73,7 +79,7 @@ async def a_rename_whose_copy_was_collected_leaks_nothing(rig, bucket):
     await bucket.put("old", BIG[:50])
 
     async def before(name, call):
-        if isinstance(call, calls.WriteChunk):
+        if isinstance(call, WriteChunk):
             bucket.session.holds.close()
             await asyncio.sleep(60)
 
@@ -84,8 +90,8 @@ async def a_rename_whose_copy_was_collected_leaks_nothing(rig, bucket):
 
 
 async def a_claimed_upload_cannot_commit(rig, bucket):
-    _, resume_put = stall(bucket.client, calls.PutFile)
-    claimed, resume_chore = stall(rig.chore_client, sweeps.ForgetGarbage)
+    _, resume_put = stall(bucket.client, PutFile)
+    claimed, resume_chore = stall(rig.chore_client, ForgetGarbage)
     put = asyncio.create_task(refusal_of(bucket.put("k", BIG)))
     await claimed.wait()
     resume_put.set()
@@ -101,7 +107,7 @@ async def a_commit_with_no_answer_keeps_its_chunks(rig, bucket):
         await send(name, call)
         raise UnavailableError("no answer")
 
-    bucket.client.call = lambda name, call, **_: (lose_answer if isinstance(call, calls.PutFile) else send)(name, call)
+    bucket.client.call = lambda name, call, **_: (lose_answer if isinstance(call, PutFile) else send)(name, call)
     with contextlib.suppress(UnavailableError):
         await bucket.put("k", BIG)
     await rig.audit()
@@ -208,7 +214,7 @@ async def lifecycle_spares_what_is_retained(rig, bucket):
 async def a_write_during_a_rename_is_kept(rig, bucket):
     await bucket.put("a", b"first")
     mover = await rig.bucket()
-    reached, resume = stall(mover.client, move_calls.DecideMove)
+    reached, resume = stall(mover.client, DecideMove)
     rename = asyncio.create_task(mover.rename("a", "b"))
     await reached.wait()
     put = asyncio.create_task(bucket.put("a", b"second"))
@@ -221,8 +227,8 @@ async def a_write_during_a_rename_is_kept(rig, bucket):
 async def a_stalled_move_cannot_commit_late(rig, bucket):
     await bucket.put("a", b"first")
     mover = await rig.bucket()
-    deciding, decide = stall(mover.client, move_calls.DecideMove)
-    finishing, finish = stall(rig.chore_client, move_calls.EndMove)
+    deciding, decide = stall(mover.client, DecideMove)
+    finishing, finish = stall(rig.chore_client, EndMove)
     rename = asyncio.create_task(mover.rename("a", "b"))
     await deciding.wait()
     await finishing.wait()
@@ -235,7 +241,7 @@ async def a_stalled_move_cannot_commit_late(rig, bucket):
 async def a_late_step_does_nothing(rig, bucket):
     await bucket.put("a", b"first", Details(metadata={"too large for a verdict": "x" * 200}))
     mover = await rig.bucket()
-    reached, resume = stall(mover.client, move_calls.StageParcels)
+    reached, resume = stall(mover.client, StageParcels)
     rename = asyncio.create_task(mover.rename("a", "b"))
     await reached.wait()
     await bucket.put("a", b"second")
@@ -249,7 +255,7 @@ async def a_late_step_does_nothing(rig, bucket):
 async def a_listing_sees_a_folder_move_whole(rig, bucket):
     await fill(bucket, FILES)
     lister = await rig.bucket()
-    reached, resume = stall(lister.client, calls.ListShard, lambda name, _: name in bucket.table.names[:2])
+    reached, resume = stall(lister.client, ListShard, lambda name, _: name in bucket.table.names[:2])
     listing = asyncio.create_task(lister.list())
     await reached.wait()
     await asyncio.sleep(1)
@@ -307,7 +313,7 @@ async def writes_during_splits_are_kept(rig, bucket, new_terms=False):
 async def a_split_ends_with_its_term(rig, bucket):
     files = {f"k{n}": b"old" for n in range(60)}
     await fill(bucket, files)
-    reached, resume = stall(rig.chore_client, move_calls.ExportRecords, lambda _, call: call.start is None)
+    reached, resume = stall(rig.chore_client, ExportRecords, lambda _, call: call.start is None)
     rig.configure(shard_split_bytes=3000)
     rig.wake_chores()
     await reached.wait()
@@ -316,7 +322,7 @@ async def a_split_ends_with_its_term(rig, bucket):
     watches = [(name, stored.watch()) for name, stored in rig.named("/shard/").items() if stored.watch()]
     rig.new_term()
     for name, watch in watches:
-        await bucket.client.call(name, move_calls.WatchShard(watch.move, watch.low))  # A late duplicate.
+        await bucket.client.call(name, WatchShard(watch.move, watch.low))  # A late duplicate.
     resume.set()
     await rig.audit()
     assert await contents(bucket) == files
@@ -329,7 +335,7 @@ async def a_split_shard_leaves_its_old_reservations_alone(rig, bucket):
         await writer.write(BIG)
 
     def keep_strays(name, call, **_):
-        return send(name, replace(call, generation=-1) if isinstance(call, sweeps.DropStrays) else call)
+        return send(name, replace(call, generation=-1) if isinstance(call, DropStrays) else call)
 
     send, rig.chore_client.call = rig.chore_client.call, keep_strays
     rig.configure(shard_split_bytes=3000)
@@ -362,7 +368,7 @@ async def a_flush_after_its_lock_expired_harms_nothing(rig, bucket):
     await mine.write([(0, b"1")])
     await asyncio.sleep(100)
     assert await theirs.lock(Lock(1, True)) is not None
-    _, resume = stall(frozen.client, calls.RenewHolds)
+    _, resume = stall(frozen.client, RenewHolds)
     await asyncio.sleep(30)
     assert await theirs.lock(Lock(1, True)) is None
     await theirs.write([(0, b"2")])
@@ -377,7 +383,7 @@ async def a_flush_after_its_lock_expired_harms_nothing(rig, bucket):
 async def a_compaction_yields_to_a_flush(rig, bucket):
     await bucket.put("k", BIG)
     compactor = await rig.bucket()
-    reached, resume = stall(compactor.client, calls.FlushFile, lambda _, call: call.compacts)
+    reached, resume = stall(compactor.client, FlushFile, lambda _, call: call.compacts)
     mine, theirs = await compactor.open_file("k"), await bucket.open_file("k")
     await mine.write([(offset, b"m") for offset in range(128, 192, 8)])
     flush = asyncio.create_task(mine.flush())
@@ -395,7 +401,7 @@ async def a_failed_write_fails_the_flush(rig, bucket):
     file = await bucket.open_file("k")
 
     async def refuse_chunks(name, call):
-        if isinstance(call, calls.WriteChunk):
+        if isinstance(call, WriteChunk):
             raise UnavailableError("no answer")
 
     bucket.client.before = refuse_chunks
@@ -438,10 +444,10 @@ async def a_stalled_count_hands_out_no_room(rig, bucket):
         await bucket.delete(other_key)
         rig.new_term()
 
-    await overtaken_at(calls.EndCount, first)
-    await overtaken_at(calls.EndCount, second)
+    await overtaken_at(EndCount, first)
+    await overtaken_at(EndCount, second)
     # Its mark on this shard is the latest, but what it read of the others is old.
-    await overtaken_at(calls.BeginCount, second)
+    await overtaken_at(BeginCount, second)
 
 
 async def a_rename_that_copies_keeps_to_the_quota(rig, bucket):

@@ -10,12 +10,13 @@ import pytest
 from msgspec.structs import replace
 
 from crushstore.errors import CrushstoreError, UnavailableError
-from crushstore.namespace.bucket_records import BucketSettings, DefaultRetention, LifecycleRule
-from crushstore.namespace.codes import Code
-from crushstore.namespace.locks import with_lock
-from crushstore.namespace.names import content_type_of, shard_name
-from crushstore.namespace.records import Change, Condition, Details, Head, Lock, Posix
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.model.bucket_records import BucketSettings, DefaultRetention, LifecycleRule
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.locks import with_lock
+from crushstore.namespace.model.objects import shard_name
+from crushstore.namespace.model.records import Change, Condition, Details, Head, Lock, Posix
+from crushstore.namespace.routing.tuning import Tuning
 from tests.namespace import scenarios
 from tests.namespace.rig import TINY, contents, play, refusal_of
 from tests.namespace.scenarios import BIG, FILES, RENAMED, fill

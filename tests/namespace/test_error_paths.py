@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from crushstore.errors import DAMAGED, FULL, MethodError, UnavailableError
-from crushstore.namespace.bucket_records import BucketSettings, LifecycleRule
-from crushstore.namespace.holds import ignore
-from crushstore.namespace.move_calls import DecideMove, FinishMove, MoveId
-from crushstore.namespace.records import Details
-from crushstore.namespace.tuning import Tuning
-from osd.methods import shard_chore
+from crushstore.namespace.calls.moves import DecideMove, FinishMove, MoveId
+from crushstore.namespace.model.bucket_records import BucketSettings, LifecycleRule
+from crushstore.namespace.model.records import Details
+from crushstore.namespace.routing.tuning import Tuning
+from crushstore.tasks import ignore, uncancelled
+from osd.methods.shard.chores import tending
 from tests.namespace.rig import contents, play, refusal_of
 from tests.namespace.scenarios import fill
 
@@ -85,7 +85,7 @@ async def heavy_bucket(rig, settings):
 @pytest.mark.parametrize("versioning", ["off", "enabled"])
 def test_a_folder_of_heavy_heads_is_renamed(versioning):
     async def scenario(rig, _):
-        shard_chore.TUNING = Tuning()
+        tending.TUNING = Tuning()
         bucket = await heavy_bucket(rig, BucketSettings(versioning))
         await bucket.rename("a/", "b/")
         assert await contents(bucket) == {f"b/{n}": b"data" for n in range(20)}
@@ -95,7 +95,7 @@ def test_a_folder_of_heavy_heads_is_renamed(versioning):
 
 def test_heavy_heads_expire():
     async def scenario(rig, _):
-        shard_chore.TUNING = Tuning()
+        tending.TUNING = Tuning()
         bucket = await heavy_bucket(rig, BucketSettings("enabled"))
         await bucket.configure(lambda settings: replace(settings, lifecycle=(LifecycleRule("all", expire_at_ns=1),)))
         await asyncio.sleep(15)
@@ -126,7 +126,7 @@ def test_work_that_is_cancelled_at_any_moment_is_whole_and_leaks_nothing(version
         def call(*arguments, **options):
             """As on a real client, a call that was sent goes on although its caller has gone."""
             ignore(sent := send(*arguments, **options))
-            return asyncio.shield(sent)
+            return asyncio.ensure_future(uncancelled(sent))
 
         async def edit(key):
             with contextlib.closing(await bucket.open_file(key)) as file:

@@ -6,23 +6,18 @@ import textwrap
 import pytest
 
 from crushstore.errors import CrushstoreError
-from crushstore.namespace import blobs, holds, listing, quota, renames, route
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.open_file import OpenFile
-from osd.methods import (
-    chunks,
-    fences,
-    garbage,
-    move_records,
-    open_files,
-    registries,
-    rules,
-    shard,
-    slot,
-    splits,
-    sweeps,
-)
-from osd.methods import quota as osd_quota
+from crushstore.namespace.data import blobs
+from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.moves import renames
+from crushstore.namespace.routing import holds, listing, quota, route
+from osd.methods import catalogs as registries
+from osd.methods import chunks, move_records
+from osd.methods.shard import edits as open_files
+from osd.methods.shard import fences, garbage, rules, slot, splits
+from osd.methods.shard import quota as osd_quota
+from osd.methods.shard import state as shard
+from osd.methods.shard.chores import collection, lifecycle
 from tests.namespace import scenarios as s
 from tests.namespace.rig import play
 
@@ -39,7 +34,7 @@ GUARDS = [
     (s.a_claimed_upload_cannot_commit, garbage.reservation, " or not entry.reserved", ""),
     (s.a_commit_with_no_answer_keeps_its_chunks, blobs.Blob.close, " and not self._may_be_committed", ""),
     (s.a_reader_outlasts_a_rename_a_delete_and_new_terms, chunks.are_held, "now < call.seconds or ", ""),
-    (s.a_short_read_needs_no_hold, sweeps.list_garbage, "entry.sequence <= call.due_sequence", "True"),
+    (s.a_short_read_needs_no_hold, collection.list_garbage, "entry.sequence <= call.due_sequence", "True"),
     (s.a_missing_chunk_is_an_error, chunks.read_chunk, " or len(data) != call.length", ""),
     (s.versions_share_chunks, slot.Slot._dropped, "self.newer(head.sequence) + ", ""),
     (s.versions_share_chunks, slot.Slot._dropped, " + ([older] if older else [])", ""),
@@ -49,7 +44,7 @@ GUARDS = [
     (s.retention_holds, rules.check_removable, "head.details.legal_hold", "False"),
     (s.retention_holds, rules.is_retained, 'retention.mode == "COMPLIANCE" or ', ""),
     (s.retention_holds, rules.changed_details, "if not extends and", "if False and"),
-    (s.lifecycle_spares_what_is_retained, sweeps._is_version_due, "head.details.legal_hold or ", ""),
+    (s.lifecycle_spares_what_is_retained, lifecycle._is_version_due, "head.details.legal_hold or ", ""),
     (s.a_write_during_a_rename_is_kept, slot.enter, "shard.fences or ", ""),
     (s.a_stalled_move_cannot_commit_late, move_records.decide_move, "record.verdict is None", "True"),
     (s.a_late_step_does_nothing, fences.stage_parcels, "shard.fence_of(call.move)", "pass"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from msgspec.structs import replace
 
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 from tests.namespace.rig import play, refusal_of
 
 FOLDERS = ["", "a/", "b/", "a/c/", "é +/"]

@@ -16,7 +16,7 @@ import pytest
 import uvloop
 
 import crushstore
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.routing.tuning import Tuning
 from tests.cluster import eventually
 from tests.namespace.rig import contents
 
@@ -24,7 +24,7 @@ from tests.namespace.rig import contents
 MOVER = """
 import asyncio, itertools, os, signal, sys
 from crushstore import Namespace, folder
-from crushstore.namespace.tuning import Tuning
+from crushstore.namespace.routing.tuning import Tuning
 
 async def main(directory, name, step):
     client = await folder.connect(directory)

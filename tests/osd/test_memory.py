@@ -1,6 +1,6 @@
 from unittest import mock
 
-from osd.methods.shard import Shard
+from osd.methods.shard.state import Shard
 from osd.replication.requests import Requests
 from tests.simulator.simulation import simulate
 

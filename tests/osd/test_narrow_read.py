@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from osd.methods.registry import NARROW_READS
+from osd.methods.dispatch import NARROW_READS
 from osd.replication.narrow_read import NarrowRead
 from osd.replication.requests import Requests
 from tests.simulator.namespace_mutations import plan

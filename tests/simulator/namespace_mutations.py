@@ -1,14 +1,16 @@
 """Ways to break the namespace's main guards."""
 
 from crushstore.errors import MethodError
-from crushstore.namespace import listing, moves
-from crushstore.namespace.calls import DropLink
-from crushstore.namespace.holds import Holds
-from crushstore.namespace.move_calls import DecideMove, IsShardEmpty, ResolveMove, Verdict
-from osd.methods import fences, garbage, open_files, rules
-from osd.methods.registry import METHODS
-from osd.methods.shard import Shard
-from osd.methods.slot import Slot
+from crushstore.namespace.calls.editing import DropLink
+from crushstore.namespace.calls.moves import DecideMove, IsShardEmpty, ResolveMove, Verdict
+from crushstore.namespace.moves import protocol as moves
+from crushstore.namespace.routing import listing, patience
+from crushstore.namespace.routing.holds import Holds
+from osd.methods.dispatch import METHODS
+from osd.methods.shard import edits as open_files
+from osd.methods.shard import fences, garbage, rules
+from osd.methods.shard.slot import Slot
+from osd.methods.shard.state import Shard
 from tests.simulator.mutations import mutations
 
 MUTATIONS, on_files = mutations("files")
@@ -98,7 +100,7 @@ def a_cancelled_move_undoes_its_recorded_commit(patch):
         if verdict.commit:
             return await decide(move, verdict)
         commits = await move._client.call(move.id.home, DecideMove(move.id.number, verdict))
-        await moves.finish(move._client, move.id, verdict, 100)
+        await patience.finish(move._client, move.id, verdict, 100)
         return commits
 
 

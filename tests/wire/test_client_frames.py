@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from crushstore.client import Client
 from crushstore.environment import Environment
-from crushstore.namespace.calls import WriteChunk
+from crushstore.namespace.calls.chunks import WriteChunk
 from crushstore.placement.cluster_map import Address, ClusterMap, Osd, Settings
 from crushstore.wire.sockets import SocketConnection
 

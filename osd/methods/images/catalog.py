@@ -24,7 +24,7 @@ from crushstore.block.records import (
     refused,
 )
 from crushstore.errors import MethodError
-from osd.methods.registry import CHORE_KEY, StoredObject, method
+from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 
 SWEEP_CHORE = b"sweep images"
 

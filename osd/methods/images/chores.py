@@ -8,9 +8,9 @@ from crushstore.block import calls
 from crushstore.block.records import SweepPlan, stripe_names
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError
+from osd.methods.dispatch import ChoreReport, chore
 from osd.methods.images.catalog import SWEEP_CHORE
 from osd.methods.images.stripe import FOLD_CHORE
-from osd.methods.registry import ChoreReport, chore
 
 _REST_FACTOR = 2.0
 _MOST_REST_SECONDS = 0.1

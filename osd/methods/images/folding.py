@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from crushstore.block.records import SECTOR_BYTES, SEGMENT_BYTES, Extent, SweepPlan, branch_of
+from osd.methods.dispatch import StoredObject
 from osd.methods.images.index import Index
 from osd.methods.images.patches import Patch, new_patch
-from osd.methods.registry import StoredObject
 
 _EVERY_SECTOR = (1 << SEGMENT_BYTES // SECTOR_BYTES) - 1
 # Data is rewritten when that frees this share of it, or saves this many records.

@@ -4,8 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 
 from crushstore.block.records import View
+from osd.methods.dispatch import StoredObject
 from osd.methods.images.patches import Patch, patches_in_view, read_patch
-from osd.methods.registry import StoredObject
 
 # For the whole process. A patch takes about 400 bytes, and an index as much as a few patches.
 CACHED_PATCHES = 250_000

@@ -10,7 +10,7 @@ import msgspec
 
 from crushstore.block.records import SECTOR_BYTES, SEGMENT_BYTES, View, branch_of, first_layer
 from crushstore.errors import DAMAGED, MethodError
-from osd.methods.registry import StoredObject
+from osd.methods.dispatch import StoredObject
 
 PATCH = b"p"
 PAST_PATCHES = b"q"

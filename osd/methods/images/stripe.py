@@ -7,10 +7,10 @@ import msgspec
 
 from crushstore.block import calls
 from crushstore.block.records import MAX_IMAGE_BYTES, SECTOR_BYTES, SEGMENT_BYTES, Extent, View
+from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.images import patches
 from osd.methods.images.folding import SPARE_PATCHES, Sweep, fold_private, is_wasteful
 from osd.methods.images.index import Index, Notes, notes_of, weigh
-from osd.methods.registry import CHORE_KEY, StoredObject, method
 
 FOLD_CHORE = b"fold image"
 

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from crushstore.errors import FULL, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.bucket_records import BucketSettings
-from crushstore.namespace.calls import DeleteChunk, WriteChunk
-from crushstore.namespace.codes import Code
-from crushstore.namespace.tuning import Tuning
-from osd.methods import shard_chore
-from osd.methods.registry import METHODS
+from crushstore.namespace.calls.chunks import DeleteChunk, WriteChunk
+from crushstore.namespace.model.bucket_records import BucketSettings
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.routing.tuning import Tuning
+from osd.methods.dispatch import METHODS
+from osd.methods.shard.chores import tending
 from osd.store.address import name_and_key
 from tests.simulator.audit import eventually
 from tests.simulator.scheduler import Violation
@@ -45,7 +45,7 @@ class BucketWorkload(Workload):
         )
         self.versioning = options.get("versioning", choice(("off", "off", "off", "off", "enabled", "suspended")))
         self.gentle = set(cluster.plan.faults) <= set(GENTLE_FAULTS) and cluster.plan.settings.garbage_delay_seconds > 1
-        self.patches.enter_context(mock.patch.object(shard_chore, "TUNING", self.tuning))
+        self.patches.enter_context(mock.patch.object(tending, "TUNING", self.tuning))
         self._processes = {}  # By client id.
         self._cancellations = 0
         self._collected = set()

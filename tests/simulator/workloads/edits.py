@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from crushstore.namespace.codes import Code
-from crushstore.namespace.records import Lock
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import Lock
 from tests.simulator.linearizability import History
 from tests.simulator.scheduler import Violation
 from tests.simulator.workloads.buckets import BucketWorkload

@@ -1,6 +1,6 @@
 """A bucket on one machine that never fails: a dict of ETags by key. Each put has an ETag of its own."""
 
-from crushstore.namespace.codes import Code
+from crushstore.namespace.model.codes import Code
 
 
 def _get(files, key):

@@ -5,8 +5,8 @@ import hashlib
 from msgspec.structs import replace
 
 from crushstore.errors import MethodError
-from crushstore.namespace.codes import Code
-from crushstore.namespace.records import IF_ABSENT, Condition
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Condition
 from tests.simulator.linearizability import History
 from tests.simulator.scheduler import Violation
 from tests.simulator.workloads.buckets import BucketWorkload

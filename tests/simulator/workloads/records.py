@@ -7,7 +7,7 @@ from xxhash import xxh32_intdigest
 from crushstore.errors import FULL, MethodError, UnavailableError
 from crushstore.placement.hashing import name_at, object_hash, pg_of
 from crushstore.wire.call import Call
-from osd.methods.registry import METHODS, StoredObject, method, narrow
+from osd.methods.dispatch import METHODS, StoredObject, method, narrow
 from osd.store.address import object_prefix
 from osd.store.checksums import BLOCK_BYTES
 from tests.simulator.audit import PATIENCE_SECONDS

@@ -1,0 +1,1 @@
+"""Commands on users, keys and links."""

@@ -1,0 +1,1 @@
+"""What commands share: options, paths and sizes as people type them, output and progress."""

@@ -1,0 +1,161 @@
+"""ls, du and stat."""
+
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from crushstore.cli.console.options import Directory, Json, Recursive
+from crushstore.cli.console.output import format_bytes, print_json, print_table, printable
+from crushstore.cli.console.remote import Remote, children, find, opened
+from crushstore.errors import CrushstoreError
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.names import split_path
+from crushstore.namespace.model.records import NULL_VERSION
+
+ExactBytes = Annotated[bool, Parameter(name=["--bytes", "-b"], help="Show sizes in bytes.")]
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    path: str
+    type: str
+    size: int | None = None
+    modified: datetime | None = None
+    etag: str | None = None
+
+
+class Used(msgspec.Struct):
+    path: str
+    files: int
+    bytes: int
+
+
+def _moment(time_ns: int) -> datetime:
+    return datetime.fromtimestamp(time_ns // 10**9, UTC)
+
+
+def _entry(remote: Remote) -> Entry:
+    if remote.head is None or remote.names_folder:
+        return Entry(str(remote), "folder" if remote.key else "bucket")
+    return Entry(str(remote), "file", remote.head.size, _moment(remote.head.modified_ns), remote.head.etag)
+
+
+def _is_root(paths: Sequence[str]) -> bool:
+    return all(split_path(path) == ("", "") for path in paths)
+
+
+async def _buckets(namespace: Namespace) -> list[Remote]:
+    return [Remote(await namespace.bucket(info.name), "", is_folder=True) for info in await namespace.list_buckets()]
+
+
+async def _entries(namespace: Namespace, paths: Sequence[str], recursive: bool) -> AsyncIterator[Entry]:
+    if _is_root(paths) and not recursive:
+        for info in await namespace.list_buckets():
+            yield Entry(info.name, "bucket", modified=_moment(info.created_ns))
+        return
+    for remote in await (_buckets(namespace) if _is_root(paths) else find(namespace, paths)):
+        if remote.head:
+            yield _entry(remote)
+        if remote.is_folder and recursive:
+            async for key, head in remote.bucket.walk(remote.prefix):
+                if key != remote.prefix:
+                    yield _entry(Remote(remote.bucket, key, head))
+        elif remote.is_folder:
+            async for child in children(remote.bucket, remote.prefix):
+                yield _entry(child)
+
+
+async def ls(
+    *paths: str,
+    recursive: Recursive = False,
+    exact: ExactBytes = False,
+    json: Json = False,
+    directory: Directory = None,
+) -> None:
+    """List the buckets, or what is in a bucket or a folder.
+
+    Example: `crushstore ls -r photos/2026`
+    """
+    write, separator = sys.stdout.write, "[\n"
+    async with opened(directory) as namespace:
+        async for entry in _entries(namespace, paths, recursive):
+            if json:
+                write(f"{separator}  {msgspec.json.encode(entry).decode()}")
+                separator = ",\n"
+                continue
+            size = entry.type if entry.size is None else entry.size if exact else format_bytes(entry.size)
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified.timestamp())) if entry.modified else ""
+            write(f"{size:>12}  {when:16}  {printable(entry.path)}\n")
+    if json:
+        write("[]\n" if separator == "[\n" else "\n]\n")
+
+
+async def _used(remote: Remote) -> Used:
+    used = Used(str(remote), int(remote.head is not None), remote.head.size if remote.head else 0)
+    if remote.is_folder:
+        async for key, head in remote.bucket.walk(remote.prefix):
+            used.files += not key.endswith("/")
+            used.bytes += head.size
+    return used
+
+
+async def du(
+    *paths: str,
+    recursive: Annotated[bool, Parameter(name=["--recursive", "-r"], help="Also show each entry of a folder.")] = False,
+    summary: Annotated[
+        bool, Parameter(name=["--summary", "-s"], help="Only the totals, which is the default.")
+    ] = False,
+    exact: ExactBytes = False,
+    json: Json = False,
+    directory: Directory = None,
+) -> None:
+    """Show the number and size of the current files in each bucket, or under each path. Copies are not counted.
+
+    Example: `crushstore du photos/2026`
+    """
+    rows = []
+    async with opened(directory) as namespace:
+        for remote in await (_buckets(namespace) if _is_root(paths) else find(namespace, paths)):
+            if recursive and remote.is_folder and not summary:
+                rows += [await _used(child) async for child in children(remote.bucket, remote.prefix)]
+            rows.append(await _used(remote))
+    if json:
+        print_json(rows)
+    else:
+        sized = [(row.bytes if exact else format_bytes(row.bytes), row.files, row.path) for row in rows]
+        print_table(("SIZE", "FILES", "PATH"), sized)
+
+
+async def stat(path: str, /, *, json: Json = False, directory: Directory = None) -> None:
+    """Show the details of a file, a folder or a bucket.
+
+    Example: `crushstore stat photos/cat.jpg`
+    """
+    async with opened(directory) as namespace:
+        remote, *others = await find(namespace, [path])
+        if others:
+            raise CrushstoreError(f"{path} matches several names, and stat shows one")
+        facts = msgspec.to_builtins(_entry(remote))
+        if head := remote.head:
+            details = head.details
+            facts |= {"content_type": content_type_of(remote.key, head), "owner": details.owner}
+            extras = {"metadata": details.metadata, "tags": details.tags, "encrypted": details.encrypted}
+            facts |= {name: value for name, value in extras.items() if value}
+            if head.version != NULL_VERSION:
+                facts["version"] = head.version
+            if posix := details.posix:
+                facts |= {"mode": f"{posix.mode:o}", "uid": posix.uid, "gid": posix.gid}
+        elif not remote.key:
+            info = remote.bucket.info
+            facts |= {"owner": info.owner, "created": _moment(info.created_ns).isoformat()}
+            facts |= msgspec.structs.asdict(await remote.bucket.usage())
+    if json:
+        print_json(facts)
+        return
+    for name, value in facts.items():
+        print(f"{name + ':':16} {printable(str(value))}")

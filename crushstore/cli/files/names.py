@@ -1,0 +1,193 @@
+"""mkdir, mv and rm."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from crushstore.cli.console.batches import Advance, Job, run_jobs
+from crushstore.cli.console.options import Directory, Force, Recursive
+from crushstore.cli.console.remote import MissingError, Remote, find, look_up, opened, sources_and_target
+from crushstore.cli.files import copying
+from crushstore.cli.files.transfer import landings, pairs
+from crushstore.errors import CrushstoreError, MethodError
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.names import split_path
+from crushstore.namespace.model.records import Condition
+
+
+async def mkdir(
+    *paths: str,
+    parents: Annotated[
+        bool, Parameter(name=["--parents", "-p"], help="Make the bucket too, and accept what exists.")
+    ] = False,
+    directory: Directory = None,
+) -> None:
+    """Make a bucket, or a folder in one.
+
+    Example: `crushstore mkdir photos photos/2026`
+    """
+    if not paths:
+        raise CrushstoreError("a name is needed: crushstore mkdir BUCKET[/FOLDER]")
+    async with opened(directory) as namespace:
+        for path in paths:
+            bucket_name, key = split_path(path)
+            if parents or not key:
+                try:
+                    await namespace.create_bucket(bucket_name)
+                except MethodError as error:
+                    if not parents or error.code != Code.BUCKET_EXISTS:
+                        raise
+            if key:
+                target = await look_up(namespace, path.removesuffix("/"))
+                if target.head or (target.is_folder and not parents):
+                    raise CrushstoreError(f"{target} already exists{', as a file' if target.head else ''}")
+                await copying.make_folder(target)
+
+
+async def mv(*paths: str, recursive: Recursive = False, force: Force = False, directory: Directory = None) -> None:
+    """Move or rename files and folders. Within a bucket, each moves in one atomic step.
+
+    Example: `crushstore mv photos/new photos/2026`
+
+    Parameters
+    ----------
+    paths
+        Remote sources, and then the remote target.
+    """
+    source_paths, target_path = sources_and_target(paths, "mv BUCKET/KEY... BUCKET/KEY")
+    async with opened(directory) as namespace:
+        found = await find(namespace, source_paths)
+        if whole := next((source for source in found if not source.key), None):
+            raise CrushstoreError(f"{whole} is a bucket, which cannot be renamed.\nTo move what is in it: '{whole}/*'")
+        sources = [source.one_thing(recursive=recursive or source.head is None) for source in found]
+        routes = landings(sources, await look_up(namespace, target_path))
+
+        async def jobs() -> AsyncIterator[Job]:
+            for source, landing in routes:
+                if landing.bucket.info.name == source.bucket.info.name:
+                    yield Job(str(source), 0, partial(_rename, source, landing, force))
+                    continue
+                async for file, size, moved in pairs(source, landing):
+                    yield Job(str(file), size, partial(_move_across, file, moved, force))
+
+        await run_jobs("mv", jobs())
+
+
+async def _rename(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
+    keys = (source.prefix, target.prefix) if source.is_folder else (source.key, target.key)
+    with copying.refusing_overwrite(target):
+        await source.bucket.rename(*keys, replace=force)
+
+
+async def _move_across(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
+    copied = await copying.copy(source, target, force, advance)
+    try:
+        await source.bucket.delete(source.key, condition=Condition(file_id=copied.file_id, etag=copied.etag))
+    except MethodError as error:
+        if error.code in (Code.STALE, Code.PRECONDITION_FAILED):
+            raise CrushstoreError("it changed while it was copied, so it was not removed") from error
+        raise
+
+
+async def rm(
+    *paths: str,
+    recursive: Recursive = False,
+    force: Annotated[bool, Parameter(name=["--force", "-f"], help="Say nothing of what is already gone.")] = False,
+    versions: Annotated[bool, Parameter(help="Also destroy old versions, in a bucket that keeps them.")] = False,
+    directory: Directory = None,
+) -> None:
+    """Remove files, folders or buckets. Without -r, a folder or bucket must be empty.
+
+    Example: `crushstore rm -r photos/2019`
+    """
+    if not paths:
+        raise CrushstoreError("a path is needed: crushstore rm BUCKET/KEY...")
+    async with opened(directory) as namespace:
+        targets = [
+            await _removable(target, recursive)
+            for path in paths
+            for target in await _find_for_removal(namespace, path, force, versions, recursive)
+        ]
+
+        async def jobs() -> AsyncIterator[Job]:
+            for target in targets:
+                async for key, version in _contents(target, versions):
+                    yield Job(str(Remote(target.bucket, key)), 0, partial(delete, target.bucket, key, version))
+
+        await run_jobs("rm", jobs(), in_bytes=False)
+        for target in targets:
+            if not target.key:
+                await _remove_bucket(target.bucket, recursive)
+
+
+async def _find_for_removal(
+    namespace: Namespace, path: str, force: bool, versions: bool, recursive: bool
+) -> list[Remote]:
+    try:
+        return await find(namespace, [path])
+    except MissingError:
+        with suppress(MissingError):
+            gone = await look_up(namespace, path)
+            hidden = Remote(gone.bucket, gone.key, is_folder=recursive)
+            if versions and await anext(_contents(hidden, versions), None) is not None:
+                return [hidden]
+        if force:
+            return []
+        raise
+
+
+async def _removable(target: Remote, recursive: bool) -> Remote:
+    if not target.exists:
+        return target
+    if not recursive and target.head is None:
+        keys = [key for key, _ in (await target.bucket.list(target.prefix, limit=2)).files]
+        if keys in ([], [target.prefix]):
+            # Only the folder's own marker goes, whatever arrives meanwhile.
+            return Remote(target.bucket, target.prefix)
+    return target.one_thing(recursive=recursive)
+
+
+async def _contents(target: Remote, versions: bool) -> AsyncIterator[tuple[str, str | None]]:
+    if not target.is_folder and not target.key:
+        return
+    if not versions:
+        if target.is_folder:
+            async for key, _ in target.bucket.walk(target.prefix):
+                yield key, None
+        else:
+            yield target.key, None
+        return
+    prefix = target.prefix if target.is_folder else target.key
+    after: str | None = ""
+    after_version = None
+    while after is not None:
+        page = await target.bucket.list_versions(prefix, after=after, after_version=after_version)
+        for found in page.versions:
+            if not target.is_folder and found.key != target.key:
+                return
+            yield found.key, found.head.version
+        after, after_version = page.next_after, page.next_after_version
+
+
+async def delete(bucket: Bucket, key: str, version: str | None, advance: Advance) -> None:
+    await bucket.delete(key, version)
+
+
+async def _remove_bucket(bucket: Bucket, recursive: bool) -> None:
+    while recursive and (uploads := (await bucket.uploads.list()).uploads):
+        for upload in uploads:
+            await bucket.uploads.abort(upload.key, upload.id)
+    try:
+        await bucket.remove()
+    except MethodError as error:
+        if error.code == Code.BUCKET_NOT_EMPTY and not (await bucket.list(limit=1)).files:
+            raise CrushstoreError(
+                f"bucket {bucket.info.name} still holds old versions or unfinished uploads.\n"
+                "To destroy them too, add -r --versions."
+            ) from error
+        raise

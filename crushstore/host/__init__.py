@@ -1,0 +1,1 @@
+"""This machine's side of a cluster: its folder, its config, its locks and its processes."""

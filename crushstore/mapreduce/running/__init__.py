@@ -1,0 +1,1 @@
+"""One task of a job, as it runs on a worker."""

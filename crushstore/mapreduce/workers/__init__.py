@@ -1,0 +1,1 @@
+"""The Dask processes that run tasks, on this host and on others."""

@@ -1,0 +1,1 @@
+"""What a client may ask a shard, a chunk, a move's record or a catalog."""

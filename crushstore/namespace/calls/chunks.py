@@ -1,0 +1,33 @@
+"""The calls on a chunk, and on the objects that keep holds."""
+
+from crushstore.wire.call import Call
+
+
+class WriteChunk(Call[None]):
+    effect = "write"
+    data: memoryview
+
+
+class ReadChunk(Call[memoryview]):
+    any_copy = True
+    offset: int
+    length: int
+
+
+class HasChunk(Call[bool]):
+    pass
+
+
+class DeleteChunk(Call[None]):
+    effect = "free"
+    idempotent = True
+
+
+class RenewHolds(Call[None]):
+    holds: list[tuple[int, int]]  # Each is an id, and the revision that its holder reads.
+    seconds: float
+
+
+class AreHeld(Call[list[bool]]):
+    wanted: list[tuple[int, int]]  # Each is an id, and the last revision that matters.
+    seconds: float  # How long holders get to renew in a new term.

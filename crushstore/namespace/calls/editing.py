@@ -1,0 +1,49 @@
+"""The calls of an open file."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from crushstore.namespace.calls.files import (
+    KeyCall,
+)
+from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.records import (
+    Change,
+    Details,
+    Head,
+    Lock,
+)
+
+
+class FlushFile(KeyCall[tuple[Head, str]]):
+    """Returns the new head, and the ETag that the file had before."""
+
+    effect: ClassVar[Literal["read", "write", "free"]] = "write"
+    file_id: int
+    edits: list[Edit]
+    page_runs: int
+    change: Change | None = None
+    session: int = 0  # If set, it must still hold a lock.
+    compacts: str | None = None  # The edits only lay out anew the bytes that have this ETag.
+    creates: Details | None = None  # The file is new, so its name must be free.
+
+
+class ShrinkFile(FlushFile):
+    """A flush that only truncates, so it frees space and a full cluster takes it."""
+
+    effect = "free"
+
+
+class LockFile(KeyCall[Head]):
+    effect = "free"
+    file_id: int
+    lock: Lock
+    release: bool
+    holding: bool  # The session believes that it has locks.
+    expired: Sequence[int] = ()  # Sessions whose locks are to be broken.
+
+
+class DropLink(KeyCall[None]):
+    effect = "free"
+    idempotent = True
+    link: int

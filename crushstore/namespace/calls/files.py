@@ -1,0 +1,87 @@
+"""The calls on a shard that read and change whole files, and that reserve their blobs."""
+
+from crushstore.namespace.model.records import (
+    Change,
+    Condition,
+    Deleted,
+    Details,
+    Found,
+    Head,
+    Run,
+    Written,
+)
+from crushstore.wire.call import Call
+
+
+class ShardCall[Result](Call[Result]):
+    generation: int  # Of the settings and the shard table that the caller knows.
+
+
+class KeyCall[Result](ShardCall[Result]):
+    key: bytes
+
+
+class GetHead(KeyCall[Head]):
+    version: str | None = None
+    markers: bool = False
+
+
+class GetFile(KeyCall[Found]):
+    version: str | None = None
+
+
+class ReadListedFile(Call[bytes]):
+    """The bytes of a file that keeps them all with its head. The ETag says which, so any copy may answer."""
+
+    any_copy = True
+    key: bytes
+    etag: str
+
+
+class LookUp(KeyCall[tuple[Found | None, Head | None]]):
+    """The file at `key`, and the head of the folder of that name."""
+
+    with_bytes: bool
+
+
+class PutFile(KeyCall[Written]):
+    effect = "write"
+    file_id: int
+    etag: str
+    details: Details
+    body: memoryview
+    condition: Condition | None = None
+    run: Run | None = None  # In place of a body. Its blob must be reserved.
+
+
+class DeleteFile(KeyCall[Deleted]):
+    effect = "free"
+    version: str | None = None
+    condition: Condition | None = None
+    bypass_governance: bool = False
+
+
+class UpdateHead(KeyCall[Head]):
+    effect = "write"
+    change: Change
+    version: str | None = None
+    condition: Condition | None = None
+
+
+class ReserveBlob(KeyCall[None]):
+    """Queue a blob's first `count` chunks as garbage before they are written. A commit takes them out again."""
+
+    effect = "write"
+    blob: bytes
+    count: int
+    size: int
+    extends: bool
+
+
+class AbandonBlob(KeyCall[None]):
+    """Queue the chunks of a blob that will never be committed, even if they were collected once before."""
+
+    effect = "free"
+    blob: bytes
+    count: int
+    size: int

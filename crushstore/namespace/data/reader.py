@@ -1,0 +1,150 @@
+"""Reads one version of a file, whatever happens to its name meanwhile."""
+
+import asyncio
+import io
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+
+from crushstore.namespace.calls.chunks import ReadChunk
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.content import Content, chunk_pieces, clip
+from crushstore.namespace.model.names import shared_key
+from crushstore.namespace.model.objects import chunk_name
+from crushstore.namespace.model.records import BlockLocation, Found
+from crushstore.namespace.routing.route import Route
+from crushstore.namespace.routing.session import Session
+from crushstore.tasks import ignore
+
+_HOLE_BYTES = 1 << 20
+_MAX_READS = 64
+
+_Fetch = tuple[str, ReadChunk]
+
+
+def _uncovered(body: bytes, start: int, end: int) -> Iterator[bytes]:
+    if start < min(end, len(body)):
+        yield body[start:end]
+    for offset in range(max(start, len(body)), end, _HOLE_BYTES):
+        yield bytes(min(_HOLE_BYTES, end - offset))
+
+
+def _plan(content: Content, start: int, end: int) -> Iterator[bytes | _Fetch]:
+    body = content.body
+    for run in content.runs.touching(start, end):
+        if run.layout:
+            raise refusal(Code.NOT_SUPPORTED, f"the file has layout {run.layout}, which this release cannot read")
+        yield from _uncovered(body, start, run.offset)
+        for _, index, inside, length in chunk_pieces(clip(run, start, end)):
+            yield chunk_name(run.blob, index), ReadChunk(inside, length)
+        start = run.end
+    yield from _uncovered(body, start, end)
+
+
+async def stream(session: Session, content: Content, start: int, end: int | None) -> AsyncGenerator[bytes | memoryview]:
+    """Yield the bytes in order. It reads ahead only while the session has room, so slow readers cost little."""
+    if start < 0:
+        raise refusal(Code.INVALID_ARGUMENT, f"a read cannot start at {start}")
+    end = content.size if end is None else min(end, content.size)
+    if start >= end:
+        return
+    tuning = session.tuning
+    plan = _plan(content, start, end)
+    ahead: deque[tuple[bytes | asyncio.Future[memoryview], int]] = deque()
+    ahead_bytes = 0
+    try:
+        while True:
+            while not ahead or (
+                ahead_bytes < tuning.parallel_chunks * tuning.chunk_bytes
+                and len(ahead) < _MAX_READS
+                and session.read_ahead_bytes > 0
+            ):
+                step = next(plan, None)
+                if step is None:
+                    break
+                if isinstance(step, bytes):
+                    ahead.append((step, len(step)))
+                else:
+                    future = session.client.call(*step)
+                    ignore(future)
+                    ahead.append((future, step[1].length))
+                ahead_bytes += ahead[-1][1]
+                session.read_ahead_bytes -= ahead[-1][1]
+            if not ahead:
+                return
+            piece, length = ahead.popleft()
+            ahead_bytes -= length
+            session.read_ahead_bytes += length
+            yield piece if isinstance(piece, bytes) else await piece
+    finally:
+        session.read_ahead_bytes += ahead_bytes
+        for piece, _ in ahead:
+            if not isinstance(piece, bytes):
+                piece.cancel()
+
+
+async def read(session: Session, content: Content, start: int, end: int | None) -> bytes:
+    whole = io.BytesIO()  # It hands its memory over, where a join would need the file's size twice.
+    async with aclosing(stream(session, content, start, end)) as pieces:
+        async for piece in pieces:
+            whole.write(piece)
+    return whole.getvalue()
+
+
+class Reader:
+    """Its chunks are held for as long as it is referred to, or until `close`."""
+
+    __slots__ = ("_content", "_found", "_hold", "_key", "_route", "data", "head")
+
+    def __init__(self, route: Route, key: bytes, found: Found) -> None:
+        head = self.head = found.head
+        chunked = head.runs or head.pages
+        # The whole file, if it came with its head.
+        self.data = found.body if not chunked and len(found.body) == head.size else None
+        self._route = route
+        self._found = found
+        self._key = key
+        self._content: Content | None = None
+        self._hold = route.session.holds.take(head.file_id, head.revision) if chunked else None
+
+    def close(self) -> None:
+        self._hold = None
+
+    @property
+    def content(self) -> Content:
+        self._content = self._content or Content.of(self._found)
+        return self._content
+
+    async def stream(self, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes | memoryview]:
+        """Yield the bytes from `start` up to `end`, or up to the file's end if that comes first."""
+        async with aclosing(stream(self._route.session, self.content, start, end)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def read(self, start: int = 0, end: int | None = None) -> bytes:
+        if self.data is not None and start >= 0 and (end is None or end >= 0):
+            return self.data[start:end]
+        return await read(self._route.session, self.content, start, end)
+
+    def blocks(self) -> Iterator[tuple[int, int, str]]:
+        """Yield the offset, the length and the object of each piece of the file. The shard stands for holes too."""
+        shard = self._route.shard_of(shared_key(self.head.file_id) if self.head.links else self._key)
+        done = 0
+        for run in self.content.runs.touching(0, self.head.size):
+            if done < run.offset:
+                yield done, run.offset - done, shard
+            for offset, index, _, length in chunk_pieces(run):
+                yield offset, length, chunk_name(run.blob, index)
+            done = run.end
+        if done < self.head.size:
+            yield done, self.head.size - done, shard
+
+    def block_locations(self) -> list[BlockLocation]:
+        """Where the file's bytes are, from the map alone. Any copy serves a chunk, and the primary a small file."""
+        client = self._route.client
+        locations = []
+        for offset, length, name in self.blocks():
+            osds = client.members(name)
+            hosts = tuple(dict.fromkeys(client.map.osds[osd].host for osd in osds))
+            locations.append(BlockLocation(offset, length, osds, hosts))
+        return locations

@@ -1,0 +1,75 @@
+"""Multipart uploads: parts arrive in any order, and one commit makes a file of them without copying."""
+
+from collections.abc import Sequence
+
+from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts
+from crushstore.namespace.data.writer import PartWriter
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.names import encode_key
+from crushstore.namespace.model.records import Condition, Details, PartListing, Upload, UploadListing, Written
+from crushstore.namespace.routing.links import call_with_condition
+from crushstore.namespace.routing.listing import list_uploads
+from crushstore.namespace.routing.route import Route
+
+MAX_PARTS = 10_000
+
+
+class Uploads:
+    def __init__(self, route: Route) -> None:
+        self._route = route
+
+    async def create(self, key: str, details: Details | None = None) -> Upload:
+        token = self._route.client.environment.random.getrandbits(64)
+        return await self._route.call(CreateUpload(0, encode_key(key), token, details or Details()))
+
+    async def get(self, key: str, upload_id: str) -> Upload:
+        return (await self.parts(key, upload_id, limit=0)).upload
+
+    def part_writer(self, key: str, upload_id: str, number: int, *, size_hint: int = 0, md5: bool = True) -> PartWriter:
+        """A part that is sent twice replaces the first."""
+        if not 1 <= number <= MAX_PARTS:
+            raise refusal(Code.INVALID_ARGUMENT, f"a part's number is from 1 to {MAX_PARTS}, not {number}")
+        return PartWriter(self._route, encode_key(key), upload_id, number, size_hint, md5)
+
+    async def parts(self, key: str, upload_id: str, *, after: int = 0, limit: int = 1000) -> PartListing:
+        after, limit = (max(0, min(MAX_PARTS, number)) for number in (after, limit))
+        return await self._route.call(ListParts(0, encode_key(key), upload_id, after, limit))
+
+    async def complete(
+        self,
+        key: str,
+        upload_id: str,
+        parts: Sequence[tuple[int, str]],
+        *,
+        details: Details | None = None,
+        condition: Condition | None = None,
+        min_part_bytes: int = 5 << 20,
+    ) -> Written:
+        """Make a file of the parts with these numbers and ETags. The others are dropped."""
+        session = self._route.session
+        call = CompleteUpload(
+            0,
+            encode_key(key),
+            upload_id,
+            session.new_id(),
+            list(parts),
+            details,
+            condition,
+            min_part_bytes,
+            session.tuning.page_runs,
+        )
+        return await call_with_condition(self._route, call)
+
+    async def abort(self, key: str, upload_id: str) -> None:
+        await self._route.call(AbortUpload(0, encode_key(key), upload_id))
+
+    async def list(
+        self,
+        prefix: str = "",
+        *,
+        delimiter: str = "",
+        after: str = "",
+        after_upload: str | None = None,
+        limit: int = 1000,
+    ) -> UploadListing:
+        return await list_uploads(self._route, prefix, delimiter, after, after_upload, limit)

@@ -1,0 +1,1 @@
+"""Files that are open to be changed in place."""

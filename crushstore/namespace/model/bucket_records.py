@@ -1,0 +1,62 @@
+"""What the namespace stores about buckets and users."""
+
+from typing import Literal
+
+from crushstore.namespace.model.records import FrozenRecord
+
+FORMAT = 1
+
+
+class LifecycleRule(FrozenRecord, frozen=True):
+    """An enabled rule. It covers a version that passes every filter."""
+
+    id: str = ""
+    prefix: str = ""
+    tags: dict[str, str] = {}  # noqa: RUF012
+    larger_than: int | None = None
+    smaller_than: int | None = None
+    expire_days: int | None = None
+    expire_at_ns: int | None = None
+    expire_delete_markers: bool = False
+    noncurrent_days: int | None = None
+    keep_noncurrent: int = 0
+    abort_upload_days: int | None = None
+
+
+class DefaultRetention(FrozenRecord, frozen=True):
+    mode: Literal["GOVERNANCE", "COMPLIANCE"]
+    days: int
+
+
+class BucketSettings(FrozenRecord, frozen=True):
+    versioning: Literal["off", "enabled", "suspended"] = "off"  # It never goes back to "off".
+    object_lock: bool = False  # Needs versioning, and stays on.
+    default_retention: DefaultRetention | None = None
+    lifecycle: tuple[LifecycleRule, ...] = ()
+    quota_bytes: int | None = None
+    # A front end's own: policy, ACL, CORS, tags.
+    documents: dict[str, bytes] = {}  # noqa: RUF012
+    day_seconds: int = 86400  # The length of a lifecycle rule's day.
+
+
+class BucketInfo(FrozenRecord, frozen=True):
+    format: int
+    name: str
+    id: int  # Random, so that it is not reused even if the registry is lost.
+    owner: str
+    created_ns: int
+    settings: BucketSettings
+    shards: tuple[int, ...]  # The first key hash of each, in order.
+    generation: int  # Grows with each change to `settings` or `shards`.
+
+
+class User(FrozenRecord, frozen=True):
+    format: int
+    name: str
+    email: str
+    access_key: str
+    secret_key: str
+    created_ns: int
+
+    def __repr__(self) -> str:
+        return f"User({self.name!r})"

@@ -1,0 +1,43 @@
+"""The names of the objects that hold buckets, chunks and holds."""
+
+from bisect import bisect_right
+from typing import TYPE_CHECKING
+
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.placement.hashing import name_at
+
+if TYPE_CHECKING:
+    pass
+
+HASHES = 1 << 32
+# Far apart, so that one lost PG takes at most one of them.
+REGISTRY = name_at(0x1000_0000, "buckets")
+BUCKET_IDS = name_at(0x9000_0000, "bucket-ids")
+USERS = name_at(0x5000_0000, "users")
+
+
+def shard_name(bucket_id: int, low: int) -> str:
+    """A shard sits as far from its bucket's offset as its first key hash is from zero, so shards spread evenly."""
+    return name_at((bucket_id + low) % HASHES, f"shard/{bucket_id:016x}/{low:08x}")
+
+
+def first_shards(count: int) -> tuple[int, ...]:
+    return tuple(index * HASHES // count for index in range(count))
+
+
+def shard_names(info: BucketInfo) -> list[str]:
+    return [shard_name(info.id, low) for low in info.shards]
+
+
+def shard_end(info: BucketInfo, low: int) -> int:
+    """The first key hash past the shard that starts at `low`."""
+    index = bisect_right(info.shards, low)
+    return info.shards[index] if index < len(info.shards) else HASHES
+
+
+def chunk_name(blob: bytes, index: int) -> str:
+    return f"chunk/{blob.hex()}/{index}"
+
+
+def holds_name(held: int) -> str:
+    return f"holds/{held % 16}"

@@ -1,0 +1,1 @@
+"""Changes to several shards that happen whole or not at all."""

@@ -1,0 +1,154 @@
+"""Takes a call to its shard, past fences, old settings and quota counts."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Mapping
+
+import msgspec
+
+from crushstore.errors import MethodError
+from crushstore.namespace.calls.files import KeyCall, ShardCall
+from crushstore.namespace.calls.usage import GetUsage
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.codes import Code, Signal, refusal
+from crushstore.namespace.model.names import key_hash
+from crushstore.namespace.model.records import Usage
+from crushstore.namespace.routing.patience import Patience
+from crushstore.namespace.routing.quota import share_room
+from crushstore.namespace.routing.session import Session, Table
+from crushstore.tasks import gather_all
+
+Guard = Callable[[BucketInfo], object]
+_SIGNALS = frozenset(signal.value for signal in Signal if signal is not Signal.LINKED)
+
+
+class Route:
+    __slots__ = ("client", "guard", "session", "table")
+
+    def __init__(self, session: Session, table: Table, guard: Guard | None = None) -> None:
+        self.session = session
+        self.client = session.client
+        self.table = table
+        self.guard = guard
+
+    @property
+    def info(self) -> BucketInfo:
+        return self.table.info
+
+    async def refresh(self) -> None:
+        """Take the bucket's settings from the registry."""
+        self._use(await self.session.look_up(self.info.name))
+
+    def _use(self, table: Table) -> None:
+        if table is not self.table:
+            # The guard goes first: a handle that it refuses must not be left with settings that the shards accept.
+            if self.guard:
+                self.guard(table.info)
+            self.table = table
+
+    def shard_of(self, key: bytes) -> str:
+        table = self.table
+        return table.names[bisect_right(table.lows, key_hash(key)) - 1]
+
+    async def call[Result](self, call: KeyCall[Result]) -> Result:
+        patience, has_queued = None, False
+        counting: asyncio.Lock | None = None
+        while True:
+            table = self.table
+            call.generation = table.generation
+            shard = table.names[bisect_right(table.lows, key_hash(call.key)) - 1]
+            try:
+                return await self.client.call(shard, call)
+            except MethodError as error:
+                if error.code not in _SIGNALS:
+                    raise
+                signal = error
+            finally:
+                if counting:
+                    counting.release()
+                    counting = None
+            patience = patience or Patience(self.session)
+            if signal.code != Signal.COUNT_USAGE:
+                await self._overcome(signal, shard, table, patience)
+                continue
+            patience.check()
+            if table.counting.locked() and not has_queued:
+                # The count that is under way will most likely leave room for this call too.
+                async with table.counting:
+                    has_queued = True
+                continue
+            # The lock is kept until the call has been tried again, so that the next count does not take its room.
+            await table.counting.acquire()
+            try:
+                await self._make_room(int(signal.detail), call.key, patience)
+            except BaseException:
+                table.counting.release()
+                raise
+            counting = table.counting
+
+    async def call_shard[Result](self, table: Table, shard: str, call: ShardCall[Result]) -> Result:
+        """Call one shard of `table`, waiting out fences. Use it under `retrying`, which handles a newer table."""
+        call.generation = table.generation
+        patience = None
+        while True:
+            try:
+                return await self.client.call(shard, call)
+            except MethodError as error:
+                if error.code != Signal.FENCED:
+                    raise
+                patience = patience or Patience(self.session)
+                await patience.wait(error, shard)
+
+    async def read_shards[Result](self, table: Table, calls: Mapping[str, ShardCall[Result]]) -> list[Result]:
+        """`call_shard` on many at once. It makes no task for each, and waits out fences one after another."""
+        for call in calls.values():
+            call.generation = table.generation
+        answers = await asyncio.gather(
+            *map(self.client.call, calls, calls.values(), strict=True), return_exceptions=True
+        )
+        results = []
+        for shard, answer in zip(calls, answers, strict=True):
+            if isinstance(answer, MethodError) and answer.code == Signal.FENCED:
+                answer = await self.call_shard(table, shard, calls[shard])
+            if isinstance(answer, BaseException):
+                raise answer
+            results.append(answer)
+        return results
+
+    async def retrying[T](self, attempt: Callable[[Table, bool], Awaitable[T]]) -> T:
+        """Run work that spans shards until no signal stops it. It is told whether it has been tried before."""
+        patience = None
+        while True:
+            table = self.table
+            try:
+                return await attempt(table, patience is not None)
+            except MethodError as error:
+                if error.code not in _SIGNALS:
+                    raise
+                patience = patience or Patience(self.session)
+                await self._overcome(error, None, table, patience)
+
+    async def _overcome(self, signal: MethodError, shard: str | None, table: Table, patience: Patience) -> None:
+        if signal.code == Signal.FENCED:
+            await patience.wait(signal, shard)
+        elif signal.code == Signal.OTHER_GENERATION:
+            info = msgspec.msgpack.decode(signal.detail, type=BucketInfo)
+            if info.generation < table.generation:
+                await patience.pause()
+            self._use(self.session.adopt(info))
+        elif signal.code == Signal.NO_SHARD:
+            await self.refresh()
+            if self.info.id == table.info.id:
+                raise refusal(
+                    Code.MISSING_SHARD,
+                    f"a shard of the bucket {self.info.name} was lost with its placement group. See: crushstore status",
+                )
+        else:
+            await patience.pause()
+
+    async def shard_usage(self, table: Table) -> list[Usage]:
+        return await gather_all(self.call_shard(table, shard, GetUsage(0)) for shard in table.names)
+
+    async def _make_room(self, needed: int, key: bytes, patience: Patience) -> None:
+        if not await self.retrying(lambda table, _: share_room(self, table, needed, self.shard_of(key))):
+            await patience.pause()

@@ -1,0 +1,1 @@
+"""The commands that create, start, stop, join and recover a host."""

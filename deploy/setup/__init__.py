@@ -1,0 +1,1 @@
+"""Making a cluster's folder, its disks and its ports."""

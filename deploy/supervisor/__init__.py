@@ -1,0 +1,1 @@
+"""The process that `up` becomes: it keeps this host's daemons running."""

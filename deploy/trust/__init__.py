@@ -1,0 +1,1 @@
+"""How hosts come to trust each other: the certificate authority, tokens and enrolment."""

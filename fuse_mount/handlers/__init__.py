@@ -1,0 +1,1 @@
+"""One module for each family of the kernel's requests."""

@@ -1,0 +1,1 @@
+"""The FUSE protocol: mounting, the kernel's messages, and errnos."""

@@ -1,0 +1,1 @@
+"""Who sent a request: signatures and their checks."""

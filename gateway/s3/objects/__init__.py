@@ -1,0 +1,1 @@
+"""What several calls share about one object: its headers, conditions, parts and sealing."""

@@ -1,0 +1,1 @@
+"""The methods of a bucket's shard. `state` lists its records."""

@@ -1,0 +1,209 @@
+"""A shard's part in a move: it is fenced, read, given parcels, and told the verdict."""
+
+import msgspec
+
+from crushstore.namespace.calls.catalogs import DescribeShard
+from crushstore.namespace.calls.moves import (
+    CreateShard,
+    Fence,
+    FenceShard,
+    FinishMove,
+    IsShardEmpty,
+    MoveId,
+    Parcel,
+    Parcels,
+    ReadParcels,
+    StageParcels,
+    Verdict,
+)
+from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
+from osd.methods.dispatch import CHORE_KEY, StoredObject, method
+from osd.methods.shard import garbage
+from osd.methods.shard.slot import Slot
+from osd.methods.shard.state import (
+    CHORE,
+    HEAD,
+    PAST,
+    STAGED,
+    STATE,
+    VERSION,
+    Shard,
+    State,
+    covers,
+    decode_head,
+    encode,
+    fence_record,
+    load_shard,
+    overlaps,
+    past,
+    shard_method,
+)
+
+_PARCEL_BYTES = 1 << 20
+replace = msgspec.structs.replace
+
+
+def _conflict(one: Fence, other: Fence) -> bool:
+    return (
+        one.whole
+        or other.whole
+        or any(covers(other, key) for key in one.keys)
+        or any(overlaps(other, prefix) for prefix in one.prefixes)
+    )
+
+
+def _staged(move: MoveId) -> bytes:
+    return STAGED + move.number.to_bytes(8)
+
+
+@method
+def create_shard(stored: StoredObject, call: CreateShard) -> bool:
+    if stored.get(STATE):
+        return False
+    stored.put(STATE, encode(State(FORMAT, call.info, call.low, "pending" if call.move else "serving")))
+    stored.put(CHORE_KEY, CHORE)
+    if call.move:
+        stored.put(fence_record(call.move), encode(Fence(call.move, whole=True)))
+    return True
+
+
+@method
+def describe_shard(stored: StoredObject, call: DescribeShard) -> BucketInfo | None:
+    shard = load_shard(stored)
+    return shard.state.info if shard and shard.state.phase == "serving" else None
+
+
+@shard_method
+def fence_shard(shard: Shard, call: FenceShard) -> None:
+    shard.admit(call.generation, lambda other: _conflict(call.fence, other))
+    shard.put(fence_record(call.fence.move), encode(call.fence))
+    shard.fences.append(call.fence)
+    shard.wake_chore()
+
+
+@shard_method
+def is_shard_empty(shard: Shard, call: IsShardEmpty) -> bool:
+    shard.fence_of(call.move)
+    # A shared head without a name is only waiting to be collected.
+    records = (record for kind in (HEAD, VERSION) for record, _ in shard.records(kind, 16))
+    return not any(record[1] and shard.owns(record) for record in records)
+
+
+@shard_method
+def read_parcels(shard: Shard, call: ReadParcels) -> Parcels:
+    shard.fence_of(call.move)
+    parcels: list[Parcel] = []
+    size = 0
+    rows = shard.stored.scan(HEAD + call.start, HEAD + call.end, call.limit)
+    for record, value in rows:
+        if size > _PARCEL_BYTES:
+            return Parcels(parcels, record[1:])
+        if shard.owns(record):
+            file = Slot(shard, record[1:]).whole(decode_head(value))
+            parcels.append(Parcel(record[1:], file))
+            size += len(value) + len(file.body) + sum(map(len, file.pages.values()))
+    return Parcels(parcels, rows[-1][0][1:] + b"\0" if len(rows) == call.limit else None)
+
+
+@shard_method
+def stage_parcels(shard: Shard, call: StageParcels) -> None:
+    shard.fence_of(call.move)
+    _stage(shard, call.move, call.parcels)
+
+
+def _stage(shard: Shard, move: MoveId, parcels: list[Parcel]) -> None:
+    for parcel in parcels:
+        slot, file = Slot(shard, parcel.key), parcel.file
+        head = file.head
+        if parcel.copied:
+            garbage.consume(shard, slot.suffix, head.runs)
+        head.body = slot.store(file.body) if file.body else 0
+        head.pages = tuple(replace(page, body=slot.store(file.pages[page.body])) for page in head.pages)
+        head.sequence = 0
+        shard.put(_staged(move) + parcel.key, bytes([parcel.copied]) + encode(head))
+
+
+def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
+    """Take away some of the heads that have moved. True means that none is left."""
+    for prefix in fence.source_prefixes:
+        rows = shard.stored.scan(HEAD + prefix, HEAD + prefix + PAST, limit)
+        for record, value in rows:
+            if shard.spent:
+                return False
+            _vacate_head(shard, record, value)
+        if len(rows) == limit:
+            return False
+    for key in fence.source_keys:
+        if head := shard.stored.get(HEAD + key):
+            _vacate_head(shard, HEAD + key, head)
+    return True
+
+
+def _vacate_head(shard: Shard, record: bytes, value: bytes) -> None:
+    if not shard.owns(record):
+        shard.delete(record)
+        return
+    slot, head = Slot(shard, record[1:]), decode_head(value)
+    if slot.versioning != "off":
+        slot.delete_current(head)
+        return
+    # Its chunks and its link now belong to the head that was staged for it, so nothing becomes garbage.
+    shard.delete(record)
+    shard.count(head, -1)
+    slot.delete_bodies(head)
+
+
+def _unstage(shard: Shard, move: MoveId, commit: bool, limit: int) -> bool:
+    prefix = _staged(move)
+    rows = shard.stored.scan(prefix, past(prefix), limit)
+    for record, value in rows:
+        if shard.spent:
+            return False
+        slot, head, copied = Slot(shard, record[len(prefix) :]), decode_head(value[1:]), value[0]
+        shard.delete(record)
+        if commit:
+            slot.install(slot.current(), head)
+        elif copied:
+            slot.release(head, [])
+        else:
+            slot.delete_bodies(head)
+    return len(rows) < limit
+
+
+def _change_bucket(shard: Shard, info: BucketInfo, verdict: Verdict) -> None:
+    high = shard.high
+    # A shard that joins has seen no folder move, so all start afresh. No listing spans two generations.
+    shard.save_state(replace(shard.state, info=info, phase="removed" if verdict.removes else "serving", folder_moves=0))
+    if shard.high < high and verdict.handed_over:
+        shard.save_state(replace(shard.state, strays=True))
+        shard.add_usage(verdict.handed_over, -1)
+
+
+@shard_method
+def finish_move(shard: Shard, call: FinishMove) -> bool:
+    if shard.watch and shard.watch.move == call.move:
+        shard.watch = None
+    fence = next((fence for fence in shard.fences if fence.move == call.move), None)
+    if fence is None:
+        return True
+    verdict = call.verdict
+    if verdict.commit and not fence.vacated:
+        if not _vacate(shard, fence, call.limit):
+            return False
+        _stage(shard, call.move, verdict.parcels.get(shard.stored.name, []))
+        # In an exchange the staged heads land where the sources were, and must not be taken away in their turn.
+        fence.vacated = True
+        shard.put(fence_record(call.move), encode(fence))
+    if not _unstage(shard, call.move, verdict.commit, call.limit):
+        return False
+    if not verdict.commit:
+        if shard.state.phase == "pending":
+            shard.save_state(replace(shard.state, phase="void", strays=True))
+    elif verdict.info:
+        _change_bucket(shard, verdict.info, verdict)
+    elif fence.prefixes:
+        shard.save_state(replace(shard.state, folder_moves=shard.state.folder_moves ^ call.move.number))
+    shard.delete(fence_record(call.move))
+    shard.fences.remove(fence)
+    shard.ceiling, shard.mark, shard.counted_until = -1, "", 0
+    return True

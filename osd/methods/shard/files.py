@@ -1,0 +1,143 @@
+"""Methods on whole files: get, put, delete, and changes to details."""
+
+import msgspec
+
+from crushstore.namespace.calls.files import (
+    AbandonBlob,
+    DeleteFile,
+    GetFile,
+    GetHead,
+    LookUp,
+    PutFile,
+    ReadListedFile,
+    ReserveBlob,
+    UpdateHead,
+)
+from crushstore.namespace.calls.usage import GetUsage
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.names import key_hash
+from crushstore.namespace.model.records import Condition, Deleted, Found, Head, Usage, Written
+from osd.methods.dispatch import StoredObject, method
+from osd.methods.shard import garbage, rules
+from osd.methods.shard.slot import Slot, enter
+from osd.methods.shard.state import BODY, HEAD, UNSAVED_PUTS, Shard, decode_head, narrow_read, shard_method
+
+
+@narrow_read
+@shard_method
+def get_head(shard: Shard, call: GetHead) -> Head:
+    return enter(shard, call).require(call.version, markers=call.markers)[0]
+
+
+@narrow_read
+@shard_method
+def get_file(shard: Shard, call: GetFile) -> Found:
+    slot = enter(shard, call)
+    return slot.whole(slot.require(call.version)[0])
+
+
+@method
+def read_listed_file(stored: StoredObject, call: ReadListedFile) -> bytes:
+    head = decode_head(value) if (value := stored.get(HEAD + call.key)) else None
+    if head and head.etag == call.etag and head.is_inline:
+        body = stored.get(BODY + head.body.to_bytes(8) + key_hash(call.key).to_bytes(4))
+        if body is not None:
+            return body
+    raise refusal(Code.PRECONDITION_FAILED, "this shard does not hold that file as it was listed")
+
+
+@narrow_read
+@shard_method
+def look_up(shard: Shard, call: LookUp) -> tuple[Found | None, Head | None]:
+    slot = enter(shard, call)
+    head = slot.current()
+    if head is None:
+        return None, slot.twin()
+    return slot.whole(head) if call.with_bytes else Found(head), slot.twin()
+
+
+def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: int = 0) -> Head | None:
+    """Refuse `head` if it may not become the key's latest version. Return the current one."""
+    old = slot.current()
+    if condition:
+        rules.check_condition(slot, old, condition)
+    rules.check_size(slot, head.details)
+    if head.details.retention or head.details.legal_hold is not None:
+        rules.check_lockable(slot, head.details)
+    if slot.shard.settings.quota_bytes is not None:
+        slot.shard.require_room(head.size - paid_bytes - slot.replaced_bytes(old))
+    return old
+
+
+@shard_method
+def put_file(shard: Shard, call: PutFile) -> Written:
+    slot = enter(shard, call)
+    size = call.run.length if call.run else len(call.body)
+    head = Head(call.file_id, size, call.etag, call.details, shard.stored.time_ns)
+    old = check_put(slot, head, call.condition)
+    if call.run:
+        head.runs = (call.run,)
+        garbage.consume(shard, slot.suffix, head.runs)
+    elif size:
+        head.sequence = head.body = slot.store(call.body)
+        head.body_bytes = size
+    slot.install(old, head)
+    if old is None and slot.versioning == "off" and head.body % UNSAVED_PUTS and not shard.too_large:
+        shard.ledger_changed = False
+    return Written(head.file_id, head.etag, head.modified_ns, head.version)
+
+
+@shard_method
+def delete_file(shard: Shard, call: DeleteFile) -> Deleted:
+    slot = enter(shard, call)
+    head, current = (slot.current(), True) if call.version is None else slot.find(call.version)
+    if call.condition and (head or call.condition.file_id is not None):
+        rules.check_condition(slot, head, call.condition)
+    if call.version is None:
+        if marker := slot.delete_current(head):
+            return Deleted(head is not None, marker.version, True, head.file_id if head else 0)
+    elif head:
+        rules.check_removable(slot, head, call.bypass_governance)
+        slot.remove(head, current)
+    if head is None:
+        return Deleted(False, call.version)
+    return Deleted(True, call.version, head.delete_marker, head.file_id, head.link)
+
+
+@shard_method
+def update_head(shard: Shard, call: UpdateHead) -> Head:
+    slot = enter(shard, call)
+    head, current = slot.require(call.version)
+    if call.condition:
+        rules.check_condition(slot, head, call.condition)
+    # Retention is checked where a version is deleted, so it belongs to the name. The rest is the shared head's.
+    if head.link and call.change.retention is None and call.change.legal_hold is None:
+        raise rules.linked(head)
+    head.details = rules.changed_details(slot, head.details, call.change)
+    slot.rewrite(head, current)
+    return head
+
+
+@shard_method
+def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
+    # A fence on the key does not stop this: a move that copies writes chunks for the keys that it has fenced.
+    shard.admit(call.generation)
+    slot = Slot(shard, call.key)
+    if call.extends:
+        garbage.reservation(shard, slot.suffix, call.blob)
+    if shard.settings.quota_bytes is not None:
+        shard.require_room(call.size - slot.replaced_bytes(slot.current()))
+    garbage.queue_blob(shard, slot.suffix, garbage.ChunkRange(call.blob, 0, call.count, call.size), reserved=True)
+
+
+@shard_method
+def abandon_blob(shard: Shard, call: AbandonBlob) -> None:
+    shard.admit(call.generation)
+    chunks = garbage.ChunkRange(call.blob, 0, call.count, call.size)
+    garbage.queue_blob(shard, Slot(shard, call.key).suffix, chunks, reserved=False)
+
+
+@shard_method
+def get_usage(shard: Shard, call: GetUsage) -> Usage:
+    shard.admit(call.generation)
+    return msgspec.structs.replace(shard.usage)

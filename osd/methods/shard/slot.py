@@ -1,0 +1,241 @@
+"""One key's versions in a shard, and what is freed when one goes."""
+
+from crushstore.errors import DAMAGED, MethodError
+from crushstore.namespace.calls.files import KeyCall
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.content import Runs, decode_runs
+from crushstore.namespace.model.names import twin_of, version_id, version_position, version_sequence
+from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Head, Retention, Run
+from osd.methods.shard import garbage
+from osd.methods.shard.state import BODY, HEAD, NULL, VERSION, Shard, covers, decode_head, encode
+
+_DAY_NS = 86400 * 10**9
+
+
+def _bodies(head: Head) -> list[int]:
+    return [head.body, *(page.body for page in head.pages)] if head.body else [page.body for page in head.pages]
+
+
+class Slot:
+    __slots__ = ("key", "shard", "suffix", "versioning")
+
+    def __init__(self, shard: Shard, key: bytes) -> None:
+        self.shard = shard
+        self.key = key
+        self.suffix = shard.hash_of(key).to_bytes(4)
+        # A hard-linked file's shared head has no versions of its own.
+        self.versioning = shard.settings.versioning if key[0] else "off"
+
+    def __str__(self) -> str:
+        return f"{self.shard.state.info.name}/{self.key.decode()}"
+
+    def current(self) -> Head | None:
+        value = self.shard.stored.get(HEAD + self.key)
+        return decode_head(value) if value else None
+
+    def twin(self) -> Head | None:
+        """The head `a/` for `a`, or `a` for `a/`."""
+        key = twin_of(self.key)
+        if key is None:
+            return None
+        self.shard.admit(self.shard.generation, lambda fence: covers(fence, key))
+        value = self.shard.stored.get(HEAD + key)
+        return decode_head(value) if value else None
+
+    def _record(self, sequence: int) -> bytes:
+        return VERSION + version_position(self.key, sequence)
+
+    def older(self, than: int | None = None) -> Head | None:
+        """The newest version or marker, besides the current head, that is older than the sequence `than`."""
+        start = VERSION + self.key + b"\0" if than is None else self._record(than) + b"\0"
+        rows = self.shard.stored.scan(start, VERSION + self.key + b"\1", 1)
+        return decode_head(rows[0][1]) if rows else None
+
+    def newer(self, than: int, limit: int = 1) -> list[Head]:
+        """The versions and markers that came after the sequence `than`, oldest first."""
+        rows = self.shard.stored.scan(VERSION + self.key + b"\0", self._record(than), limit, reverse=True)
+        heads = [decode_head(value) for _, value in rows]
+        if len(heads) < limit and (current := self.current()) and current.sequence > than:
+            heads.append(current)
+        return heads
+
+    def find(self, version: str) -> tuple[Head | None, bool]:
+        """Return a version or marker by its id, and whether it is the current head."""
+        current = self.current()
+        if current and current.version == version:
+            return current, True
+        if version != NULL_VERSION:
+            sequence = version_sequence(version)
+        elif value := self.shard.stored.get(NULL + self.key):
+            sequence = int.from_bytes(value)
+        else:
+            return None, False
+        value = self.shard.stored.get(self._record(sequence))
+        head = decode_head(value) if value else None
+        return head if head and head.version == version else None, False
+
+    def require(self, version: str | None, *, markers: bool = False) -> tuple[Head, bool]:
+        if version is None:
+            if head := self.current():
+                return head, True
+            marker = self.older() if self.versioning != "off" else None
+            raise refusal(Code.NO_SUCH_KEY, f"{self} does not exist", marker.version.encode() if marker else b"")
+        head, current = self.find(version)
+        if head is None:
+            raise refusal(Code.NO_SUCH_VERSION, f"{self} has no version {version}")
+        if head.delete_marker and not markers:
+            raise refusal(Code.IS_DELETE_MARKER, f"version {version} of {self} is a delete marker", version.encode())
+        return head, current
+
+    def body(self, number: int) -> bytes:
+        value = self.shard.stored.get(BODY + number.to_bytes(8) + self.suffix)
+        if value is None:
+            raise MethodError(DAMAGED, f"a record of {self} is missing from its shard. Run: crushstore scrub")
+        return value
+
+    def store(self, value: bytes | memoryview) -> int:
+        number = self.shard.next_sequence()
+        self.shard.put(BODY + number.to_bytes(8) + self.suffix, value)
+        return number
+
+    def whole(self, head: Head) -> Found:
+        body = self.body(head.body) if head.body else b""
+        if head.pages:
+            return Found(head, body, {page.body: self.body(page.body) for page in head.pages})
+        return Found(head, body)
+
+    def rewrite(self, head: Head, current: bool = True) -> None:
+        """Save a change to a version that leaves its bytes alone."""
+        self.shard.put(HEAD + self.key if current else self._record(head.sequence), encode(head))
+
+    def _archive(self, head: Head) -> None:
+        head.locks = ()
+        self.rewrite(head, False)
+        if head.version == NULL_VERSION:
+            self.shard.put(NULL + self.key, head.sequence.to_bytes(8))
+
+    def _unarchive(self, head: Head) -> None:
+        self.shard.delete(self._record(head.sequence))
+        if head.version == NULL_VERSION:
+            self.shard.delete(NULL + self.key)
+
+    def replaced_bytes(self, old: Head | None) -> int:
+        """How much a new version frees."""
+        return old.size if old and self.versioning != "enabled" and old.version == NULL_VERSION else 0
+
+    def install(self, old: Head | None, new: Head) -> None:
+        """Make `new`, a head or a delete marker, the latest version in place of the current head `old`."""
+        shard = self.shard
+        new.sequence = new.sequence or shard.next_sequence()
+        shard.count(new, 1)
+        if self.versioning == "off":
+            shard.put(HEAD + self.key, encode(new))
+            if old:
+                shard.count(old, -1)
+                self.release(old, [new])
+            return
+        dropped = None
+        if self.versioning == "enabled":
+            new.version = version_id(new.sequence, new.file_id)
+        else:
+            new.version = NULL_VERSION
+            dropped, was_current = self.find(NULL_VERSION)
+            if was_current:
+                old = None
+            elif dropped:
+                self._unarchive(dropped)
+        if old:
+            self._archive(old)
+        if new.delete_marker:
+            shard.delete(HEAD + self.key)
+            self._archive(new)
+        else:
+            if (default := shard.settings.default_retention) and not new.details.retention:
+                new.details.retention = Retention(default.mode, shard.stored.time_ns + default.days * _DAY_NS)
+            self.rewrite(new)
+        if dropped:
+            self._dropped(dropped)
+
+    def delete_current(self, old: Head | None) -> Head | None:
+        """Delete the key, and return the marker that this made, if any."""
+        if self.versioning == "off":
+            if old:
+                self.remove(old, True)
+            return None
+        now_ns = self.shard.stored.time_ns
+        details = Details(old.details.owner if old else self.shard.state.info.owner)
+        marker = Head(now_ns, 0, "", details, now_ns, delete_marker=True)
+        self.install(old, marker)
+        return marker
+
+    def remove(self, head: Head, current: bool) -> None:
+        """Delete one version or marker for good."""
+        if current:
+            self.shard.delete(HEAD + self.key)
+        else:
+            self._unarchive(head)
+        self._dropped(head)
+        if self.versioning != "off" and not self.current() and (latest := self.older()) and not latest.delete_marker:
+            self._unarchive(latest)
+            self.rewrite(latest)
+
+    def _dropped(self, head: Head) -> None:
+        self.shard.count(head, -1)
+        kept = []
+        if self.versioning != "off" and not head.delete_marker:
+            # Each flush starts from the latest version, so whatever a version shares, it shares with a neighbour.
+            older = self.older(head.sequence)
+            kept = self.newer(head.sequence) + ([older] if older else [])
+        self.release(head, kept)
+
+    def supersede(self, old: Head, new: Head) -> None:
+        """Replace the current head by one with the same bytes, as the same version."""
+        self.shard.count(old, -1)
+        self.shard.count(new, 1)
+        self.rewrite(new)
+        older = self.older() if self.versioning != "off" else None
+        self.release(old, [new, older] if older else [new])
+
+    def release(self, head: Head, kept: list[Head]) -> None:
+        """Free what `head` refers to and no head in `kept` does."""
+        if head.link:
+            garbage.queue_link(self.shard, self.suffix, head.file_id, head.link)
+            return
+        kept = [other for other in kept if other.file_id == head.file_id]
+        shared = {number for other in kept for number in _bodies(other)}
+        runs = list(head.runs)
+        for page in head.pages:
+            # A page that scrub discarded as lost must not keep its file from being deleted.
+            if page.body not in shared and (value := self.shard.stored.get(BODY + page.body.to_bytes(8) + self.suffix)):
+                runs += decode_runs(value)
+        self.release_runs(runs, kept, head)
+        self.delete_bodies(head, shared)
+
+    def release_runs(self, runs: list[Run], kept: list[Head], last_seen_in: Head) -> None:
+        if runs:
+            chunks = garbage.unreferenced(runs, self._runs_near(runs, kept))
+            # With versions, a reader of a later revision that is already deleted may still need these chunks.
+            revision = last_seen_in.revision if kept and self.versioning == "off" else garbage.ANY_REVISION
+            garbage.queue_chunks(self.shard, self.suffix, chunks, last_seen_in.file_id, revision)
+
+    def _runs_near(self, runs: list[Run], heads: list[Head]) -> list[Run]:
+        """A chunk's bytes lie within one chunk's length of the file, so only nearby runs can share it."""
+        spans: list[list[int]] = []
+        for start, end in sorted((run.offset - run.chunk_bytes, run.end + run.chunk_bytes) for run in runs if heads):
+            if spans and start <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end)
+            else:
+                spans.append([start, end])
+        others = [Runs(head, self.body) for head in heads]
+        return [run for other in others for start, end in spans for run in other.touching(start, end)]
+
+    def delete_bodies(self, head: Head, shared: set[int] | None = None) -> None:
+        for number in _bodies(head):
+            if not shared or number not in shared:
+                self.shard.delete(BODY + number.to_bytes(8) + self.suffix)
+
+
+def enter[Result](shard: Shard, call: KeyCall[Result]) -> Slot:
+    if shard.fences or call.generation != shard.generation:
+        shard.admit(call.generation, lambda fence: covers(fence, call.key))
+    return Slot(shard, call.key)

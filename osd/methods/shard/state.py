@@ -1,0 +1,270 @@
+"""A shard as its methods see it: its bucket, its range of key hashes, its fences and its counts.
+
+| Record                                   | Holds                                      |
+|------------------------------------------|--------------------------------------------|
+| `h` key                                  | the current head, never a delete marker    |
+| `v` key NUL sequence (newest first)      | an older version, or a delete marker       |
+| `n` key                                  | where in `v` the null version is           |
+| `m` key NUL upload                       | a multipart upload                         |
+| `p` key NUL upload number                | one of its parts                           |
+| `b` number, key hash                     | a small file's bytes, or a page of runs    |
+| `g` id, key hash                         | a garbage entry                            |
+| `f` move, `t` move key                   | a move's fence, and the heads it has staged|
+| `s`, `u`                                 | the state, and the ledger                  |
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_type_hints
+
+import msgspec
+
+from crushstore.errors import BAD_CALL, DAMAGED, MethodError
+from crushstore.namespace.calls.moves import Fence, MoveId
+from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
+from crushstore.namespace.model.codes import Signal, refusal
+from crushstore.namespace.model.names import ROOT_ID, key_hash
+from crushstore.namespace.model.objects import shard_end
+from crushstore.namespace.model.records import Head, Record, Usage
+from crushstore.wire.call import MAX_CALL_BYTES
+from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
+
+HEAD, VERSION, NULL, UPLOAD, PART, BODY, GARBAGE = b"h", b"v", b"n", b"m", b"p", b"b", b"g"
+FENCE, STAGED, STATE, LEDGER = b"f", b"t", b"s", b"u"
+PAST = b"\xff"  # UTF-8 has no such byte, so a prefix and this sort after every key under the prefix.
+CHORE = b"shard"
+
+HEAD_BYTES = 256  # What a head is taken to cost.
+UNSAVED_PUTS = 256
+_WATCH_RECORDS = 200_000
+
+encode = msgspec.msgpack.Encoder().encode
+decode_head = msgspec.msgpack.Decoder(Head).decode
+
+
+class State(Record):
+    format: int
+    info: BucketInfo
+    low: int
+    # "pending" until the move that makes it commits, and "void" if that aborts. "removed" waits for its garbage.
+    phase: Literal["pending", "serving", "removed", "void"]
+    folder_moves: int = 0  # The exclusive or of the numbers of all that have finished here.
+    strays: bool = False  # It still has records outside its range.
+
+
+class Ledger(Record):
+    sequence: int = 0  # The last number given to a version, a body or a garbage entry.
+    usage: Usage = msgspec.field(default_factory=Usage)
+
+
+@dataclass
+class Watch:
+    """The records that changed while the shard's upper half is being copied."""
+
+    move: MoveId
+    name: str
+    low: int
+    changed: list[bytes] = field(default_factory=list)
+
+
+def hash_of_record(record: bytes) -> int | None:
+    """The hash of the key that a record belongs to. None if it belongs to the shard itself."""
+    kind = record[:1]
+    if kind in (HEAD, NULL):
+        return key_hash(record[1:])
+    if kind in (BODY, GARBAGE):
+        return int.from_bytes(record[-4:])
+    if kind in (VERSION, UPLOAD, PART):
+        return key_hash(record[1 : record.index(0, 2)])
+    return None
+
+
+def past(prefix: bytes) -> bytes:
+    """The first record key after all that start with `prefix`, whatever bytes follow it."""
+    prefix = prefix.rstrip(b"\xff")
+    return prefix[:-1] + bytes([prefix[-1] + 1])
+
+
+def fence_record(move: MoveId) -> bytes:
+    return FENCE + move.number.to_bytes(8)
+
+
+def covers(fence: Fence, key: bytes) -> bool:
+    return fence.whole or key in fence.keys or key.startswith(tuple(fence.prefixes))
+
+
+def overlaps(fence: Fence, prefix: bytes) -> bool:
+    return covers(fence, prefix) or any(name.startswith(prefix) for name in (*fence.keys, *fence.prefixes))
+
+
+class Shard:
+    """Lives in the object's memory between calls. It is thrown away if a method fails after changing anything."""
+
+    def __init__(self, stored: StoredObject, state: State) -> None:
+        if state.format != FORMAT:
+            raise MethodError(DAMAGED, f"{stored.name} has format {state.format}, and this release reads {FORMAT}")
+        self.stored = stored
+        self.changed = False
+        self.ledger_changed = False
+        self.ceiling = -1  # This shard's part of the quota. A client sets it when asked.
+        self.mark = ""  # Of the latest count of the bucket.
+        self.counted_until = 0.0
+        self.watch: Watch | None = None
+        self.split_floor = 0
+        self._take(state)
+        self.fences = [msgspec.msgpack.decode(value, type=Fence) for _, value in self.records(FENCE)]
+        saved = stored.get(LEDGER)
+        self.ledger = msgspec.msgpack.decode(saved, type=Ledger) if saved else Ledger()
+        self.usage = self.ledger.usage
+        # A put of a new small file does not save the ledger: its body, numbered past the ledger, says it all.
+        for record, size in stored.sizes(BODY + (self.ledger.sequence + 1).to_bytes(8), past(BODY), UNSAVED_PUTS):
+            self.ledger.sequence = int.from_bytes(record[1:9])
+            self.usage.files += 1
+            self.usage.bytes += size
+            self.usage.shard_bytes += HEAD_BYTES + size
+
+    def _take(self, state: State) -> None:
+        self.state = state
+        self.settings = state.info.settings
+        self.generation = state.info.generation if state.phase == "serving" else -1
+        self.low = state.low
+        self.high = state.low if state.phase == "void" else shard_end(state.info, state.low)
+
+    def save_state(self, state: State) -> None:
+        self.put(STATE, encode(state))
+        self._take(state)
+
+    def put(self, record: bytes, value: bytes | memoryview) -> None:
+        self.changed = True
+        self.stored.put(record, value)
+        if self.watch:
+            self._note(self.watch, record)
+
+    def delete(self, record: bytes) -> None:
+        self.changed = True
+        self.stored.delete(record)
+        if self.watch:
+            self._note(self.watch, record)
+
+    def _note(self, watch: Watch, record: bytes) -> None:
+        if (hash_of_record(record) or 0) >= watch.low:
+            watch.changed.append(record)
+            if len(watch.changed) > _WATCH_RECORDS:
+                self.watch = None
+
+    def records(self, prefix: bytes, batch: int = 256) -> Iterator[tuple[bytes, bytes]]:
+        start, end = prefix, past(prefix)
+        while True:
+            rows = self.stored.scan(start, end, batch)
+            yield from rows
+            if len(rows) < batch:
+                return
+            start = rows[-1][0] + b"\0"
+
+    def owns(self, record: bytes) -> bool:
+        """After a split, the records that were handed over linger for a while. They mean nothing here."""
+        if not self.state.strays:
+            return True
+        hashed = hash_of_record(record)
+        return hashed is None or self.low <= hashed < self.high
+
+    def next_sequence(self) -> int:
+        self.changed = self.ledger_changed = True
+        self.ledger.sequence += 1
+        return self.ledger.sequence
+
+    def count(self, head: Head, sign: int) -> None:
+        self.changed = self.ledger_changed = True
+        usage = self.usage
+        usage.shard_bytes += sign * (HEAD_BYTES + head.body_bytes)
+        if not (head.delete_marker or head.link or head.file_id == ROOT_ID):
+            usage.files += sign
+            usage.bytes += sign * head.size
+
+    def add_usage(self, change: Usage, sign: int) -> None:
+        self.changed = self.ledger_changed = True
+        for name in Usage.__struct_fields__:
+            setattr(self.usage, name, getattr(self.usage, name) + sign * getattr(change, name))
+
+    @property
+    def is_being_counted(self) -> bool:
+        return self.stored.serving_seconds < self.counted_until
+
+    def require_room(self, added: int) -> None:
+        if self.settings.quota_bytes is not None and added > 0 and self.usage.bytes + added > self.ceiling:
+            raise refusal(Signal.BEING_COUNTED if self.is_being_counted else Signal.COUNT_USAGE, detail=b"%d" % added)
+
+    def wake_chore(self) -> None:
+        if self.stored.get(CHORE_KEY) is None:
+            self.stored.put(CHORE_KEY, CHORE)
+
+    @property
+    def spent(self) -> bool:
+        """A step that works through many records must end here, or it could be refused every time it is tried."""
+        return self.stored.put_bytes > MAX_CALL_BYTES // 4
+
+    @property
+    def too_large(self) -> bool:
+        size = self.usage.shard_bytes
+        return size > self.stored.settings.shard_split_bytes and size > self.split_floor
+
+    def admit(self, generation: int, blocks: Callable[[Fence], bool] = lambda fence: fence.whole) -> None:
+        # Fences come first: while settings change, the caller may already know the next generation.
+        for fence in self.fences:
+            if blocks(fence):
+                raise refusal(Signal.FENCED, detail=encode(fence.move))
+        if self.state.phase != "serving":
+            raise refusal(Signal.NO_SHARD)
+        if generation != self.generation:
+            raise refusal(Signal.OTHER_GENERATION, detail=encode(self.state.info))
+
+    def hash_of(self, key: bytes) -> int:
+        hashed = key_hash(key)
+        if not self.low <= hashed < self.high:
+            raise MethodError(BAD_CALL, f"{key!r} does not belong in {self.stored.name}")
+        return hashed
+
+    def fence_of(self, move: MoveId) -> Fence:
+        """Every step of a move needs its fence, so a late one does nothing."""
+        for fence in self.fences:
+            if fence.move == move:
+                return fence
+        raise refusal(Signal.MOVE_OVER, "the move was aborted")
+
+
+# For a read that takes nothing from the `Shard` but its state and its fences.
+narrow_read = narrow(STATE, FENCE)
+
+
+def load_shard(stored: StoredObject) -> Shard | None:
+    shard: Shard | None = stored.memory.get(Shard)
+    if shard is None and (state := stored.get(STATE)):
+        shard = stored.memory[Shard] = Shard(stored, msgspec.msgpack.decode(state, type=State))
+    return shard
+
+
+def shard_method[Handler: Callable[[Shard, Any], Any]](handler: Handler) -> Handler:
+    """Register `def get_head(shard: Shard, call: GetHead) -> Head` as a method."""
+
+    def run(stored: StoredObject, call: Any) -> Any:
+        shard = stored.memory.get(Shard) or load_shard(stored)
+        if shard is None:
+            raise refusal(Signal.NO_SHARD)
+        shard.stored = stored
+        try:
+            result = handler(shard, call)
+            if shard.ledger_changed:
+                stored.put(LEDGER, encode(shard.ledger))
+                shard.ledger_changed = False
+                if shard.too_large:
+                    shard.wake_chore()
+        except BaseException:
+            if shard.changed:
+                stored.memory.pop(Shard, None)
+            raise
+        shard.changed = False
+        return result
+
+    run.__annotations__["call"] = get_type_hints(handler)["call"]
+    method(run)
+    return handler
