@@ -9,7 +9,7 @@ from collections import Counter
 from tests.simulator.scheduler import Violation
 from tests.simulator.simulation import WORKLOADS, simulate
 
-_MIX = ["records"] * 7 + ["files"] * 2 + ["edits"]
+_MIX = [name for other in sorted(WORKLOADS.keys() - {"records"}) for name in ("records", other)]
 
 
 def _seeds(text):
@@ -20,7 +20,7 @@ def _seeds(text):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
     parser.add_argument("--seeds", type=_seeds, required=True, help="one seed, or A:B for those from A and below B")
-    parser.add_argument("--workload", choices=WORKLOADS, help="by default, the seed's last digit chooses")
+    parser.add_argument("--workload", choices=WORKLOADS, help="by default, the seed chooses")
     parser.add_argument("--trace", action="store_true", help="print each fault, map and call")
     parser.add_argument("--messages", action="store_true", help="print each message too")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run's traffic")

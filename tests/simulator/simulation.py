@@ -5,19 +5,22 @@ import contextlib
 import dataclasses
 import importlib
 import logging
+import pkgutil
 from unittest import mock
 
 import msgspec
 
 from crushstore.admin import calls
 from monitors import transition
-from tests.simulator import audit
+from tests.simulator import audit, workloads
 from tests.simulator.cluster import Cluster, insist
 from tests.simulator.faults import FAULTS, Storm
 from tests.simulator.plan import draw_plan
 from tests.simulator.scheduler import Violation, World
+from tests.simulator.workloads.workload import WORKLOADS
 
-WORKLOADS = {"records": "Records", "files": "Files", "edits": "Edits"}
+for _module in pkgutil.iter_modules(workloads.__path__):
+    importlib.import_module(f"{workloads.__name__}.{_module.name}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Outcome:
 def simulate(seed, workload="records", *, trace=None, messages=False, **changes):
     """Raise `Violation` if a check fails. `changes` replace fields of the seed's plan, or of its parts."""
     world = World(f"{workload} {seed}", trace)
-    kind = getattr(importlib.import_module(f"tests.simulator.workloads.{workload}"), WORKLOADS[workload])
+    kind = WORKLOADS[workload]
     plan = _changed(kind.adapt(draw_plan(world.random, list(FAULTS)), world.random), changes)
     world.note(plan)
     with _watching_logs(world), mock.patch.object(transition, "MIN_PGS_PER_OSD", 0):

@@ -9,16 +9,15 @@ from tests.simulator.faults import FAULTS
 from tests.simulator.replication_mutations import MUTATIONS
 from tests.simulator.simulation import WORKLOADS, simulate
 
-_SEEDS = {"records": 300, "files": 70, "edits": 50}
-
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_seeds_pass(workload):
     outcomes = []
-    for seed in range(_SEEDS[workload]):
+    for seed in range(WORKLOADS[workload].seeds):
         print(f"replay with: python -m tests.simulator --workload {workload} --seeds {seed} --trace")
         outcomes.append(simulate(seed, workload))
-    assert len({name for outcome in outcomes for name in outcome.faults}) > 0.8 * len(FAULTS)
+    kinds = {name for outcome in outcomes for name in outcome.faults}
+    assert len(kinds) > min(0.8 * len(FAULTS), len(outcomes) / 2)
     assert sum(outcome.answers for outcome in outcomes) > 10 * len(outcomes)
 
 

@@ -32,7 +32,7 @@ def _step(content, operation):
     return [content] if operation.allows(content) else []
 
 
-class Edits(BucketWorkload):
+class Edits(BucketWorkload, seeds=50):
     def __init__(self, cluster):
         super().__init__(cluster)
         sizes = [self.random.choice((10, 300)) for _ in range(self.random.choice((1, 2)))]

@@ -26,7 +26,7 @@ def _md5(data):
     return hashlib.md5(data).hexdigest()
 
 
-class Files(BucketWorkload):
+class Files(BucketWorkload, seeds=70):
     def __init__(self, cluster):
         super().__init__(cluster)
         self._history = History(self.world, "the bucket", frozenset(), step_files)

@@ -109,7 +109,7 @@ def _step(state, operation):
     return [state] if operation.allows(result) else []
 
 
-class Records(Workload):
+class Records(Workload, seeds=300):
     def __init__(self, cluster):
         super().__init__(cluster)
         names = [f"object{self.random.getrandbits(20)}-{n}" for n in range(self.random.choice((3, 8)))]

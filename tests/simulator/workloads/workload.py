@@ -2,9 +2,17 @@
 
 import asyncio
 
+WORKLOADS = {}
+
 
 class Workload:
     """Its state is the checker's notebook, which all clients share and no crash erases."""
+
+    def __init_subclass__(cls, seeds=0):
+        """With `seeds`, the number that the quick set runs, it is a workload by its file's name."""
+        if seeds:
+            cls.seeds = seeds
+            WORKLOADS[cls.__module__.rpartition(".")[2]] = cls
 
     def __init__(self, cluster):
         self.cluster, self.world, self.random = cluster, cluster.world, cluster.world.random
