@@ -31,3 +31,4 @@ DAMAGED = "Damaged"
 TOO_LARGE = "TooLarge"
 BAD_CALL = "BadCall"
 BARRED = "Barred"
+NOT_UPGRADED = "NotUpgraded"  # The call needs a feature that the map does not list yet.

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from crushstore.admin import calls
 from crushstore.errors import MethodError
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd, Settings
+from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, Boot, ChangeMembers
 from monitors.balancer import balance
@@ -40,7 +41,7 @@ def first_map(
     bits = pg_bits_for(len(osds), settings.copies)
     by_id = {osd.id: replace(osd, up=False, boot=0) for osd in osds}
     cluster_map = ClusterMap(cluster, 1, bits, [1] * (1 << bits), by_id, settings, monitors, next_osd=max(by_id) + 1)
-    return replace(cluster_map, moves=balance(Layout(cluster_map)))
+    return replace(cluster_map, moves=balance(Layout(cluster_map)), features=KNOWN_FEATURES)
 
 
 def _with(layout: Layout, osds: Iterable[Osd]) -> ClusterMap:

@@ -78,6 +78,8 @@ class ClusterMap(msgspec.Struct, frozen=True):
     next_min_copies: int = 0
     # Ids are never reused, so a removed OSD's folder cannot be mistaken for a new one's.
     next_osd: int = 0
+    # The names of the features in use: see `features`. It only grows.
+    features: tuple[str, ...] = ()
     format: int = MAP_FORMAT
 
 

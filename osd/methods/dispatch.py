@@ -43,6 +43,10 @@ class StoredObject(Protocol):
     def settings(self) -> Settings: ...
 
     @property
+    def features(self) -> tuple[str, ...]:
+        """Those that the map lists. A new stored form is written only if its feature is among them."""
+
+    @property
     def time_ns(self) -> int:
         """The primary's wall clock."""
 

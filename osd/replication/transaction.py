@@ -98,6 +98,10 @@ class Transaction:
         return self._context.map.settings
 
     @property
+    def features(self) -> tuple[str, ...]:
+        return self._context.map.features
+
+    @property
     def time_ns(self) -> int:
         return self._context.time_ns()
 

@@ -11,10 +11,13 @@ from sortedcontainers import SortedDict
 import osd.methods.images  # noqa: F401
 from crushstore.client.client import _result_decoder
 from crushstore.errors import DAMAGED, MethodError
+from crushstore.placement.features import KNOWN_FEATURES
 from osd.methods.dispatch import CHORE_KEY, METHODS
 
 
 class MemoryObject:
+    features = KNOWN_FEATURES
+
     def __init__(self, name):
         self.name = name
         self.records = SortedDict()
@@ -56,6 +59,7 @@ class MemoryClient:
 
     def __init__(self, seed=0):
         self.environment = SimpleNamespace(random=Random(seed), host="memory", monotonic=time.monotonic)
+        self.map = SimpleNamespace(features=KNOWN_FEATURES)
         self.objects = {}
         self.skipped_seconds = 0.0
         self.delays = lambda call: False
@@ -77,6 +81,7 @@ class MemoryClient:
     def _run(self, name, call, future):
         stored = self.objects.get(name) or self.objects.setdefault(name, MemoryObject(name))
         stored.undo, stored.serving_seconds = [], time.monotonic() + self.skipped_seconds
+        stored.features = self.map.features
         call_type, decoder, handler = METHODS[type(call).__name__]
         try:
             result = handler(stored, decoder.decode(msgspec.msgpack.encode(call)))

@@ -21,6 +21,7 @@ from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.tuning import Tuning
 from crushstore.placement.cluster_map import Settings
+from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, CHORES, METHODS
 from osd.methods.shard.chores import tending
@@ -69,6 +70,7 @@ class MemoryObject:
         self._rig = rig
 
     settings = property(lambda self: self._rig.settings)
+    features = property(lambda self: self._rig.features)
     time_ns = property(lambda self: self._rig.time_ns())
     serving_seconds = property(lambda self: self._rig.now() - self.term_start)
 
@@ -130,7 +132,7 @@ class RigClient:
         self.environment = Environment(None, "here", rig.now, rig.time_ns, random.Random(rig.random.random()), offload)
         self._rig = rig
 
-    map = property(lambda self: SimpleNamespace(settings=self._rig.settings, pg_bits=4))
+    map = property(lambda self: SimpleNamespace(settings=self._rig.settings, features=self._rig.features, pg_bits=4))
 
     def call(self, name, call, *, seconds=30):
         return asyncio.ensure_future(self._send(name, msgspec.structs.replace(call), msgspec.msgpack.encode(call)))
@@ -157,6 +159,7 @@ class RigClient:
 class Rig:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.features = KNOWN_FEATURES
         self.settings = Settings(garbage_delay_seconds=8)
         self.objects = {}
         self.work = Counter()

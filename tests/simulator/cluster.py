@@ -9,6 +9,7 @@ from crushstore.client import Client
 from crushstore.environment import Environment
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.placement.cluster_map import Address, ClusterMap, Osd
+from crushstore.placement.features import KNOWN_FEATURES
 from monitors.core import Monitor
 from osd.daemon import Daemon
 from osd.folder import Identity
@@ -145,7 +146,15 @@ class Cluster:
         entries = {osd: machine.entry for osd, machine in self.osds.items()}
         terms = [1] * (1 << plan.pg_bits)
         first = ClusterMap(
-            CLUSTER, 1, plan.pg_bits, terms, entries, plan.settings, self.monitor_addresses, next_osd=plan.osds
+            CLUSTER,
+            1,
+            plan.pg_bits,
+            terms,
+            entries,
+            plan.settings,
+            self.monitor_addresses,
+            next_osd=plan.osds,
+            features=KNOWN_FEATURES,
         )
         self.shared = SharedMap(world, self.network, first)
         self._director = asyncio.get_running_loop()
