@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+from tests.guards import Patcher
 from tests.simulator.scheduler import Violation
 from tests.simulator.simulation import simulate
 
@@ -29,17 +30,6 @@ class Mutation:
 
     def run_unbroken(self, seed):
         simulate(seed, self.workload, **self.changes)
-
-
-class Patcher:
-    def __init__(self, patch):
-        self.set = patch.setattr
-        self.set_item = patch.setitem
-
-    def around(self, owner, name):
-        """Replace a function with the decorated one, which gets the real one as its first argument."""
-        real = getattr(owner, name)
-        return lambda wrapper: self.set(owner, name, lambda *args, **named: wrapper(real, *args, **named))
 
 
 def mutations(workload):

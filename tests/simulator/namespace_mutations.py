@@ -6,7 +6,6 @@ from crushstore.namespace.calls.moves import DecideMove, IsShardEmpty, ResolveMo
 from crushstore.namespace.moves import protocol as moves
 from crushstore.namespace.routing import listing, patience
 from crushstore.namespace.routing.holds import Holds
-from osd.methods.dispatch import METHODS
 from osd.methods.shard import edits as open_files
 from osd.methods.shard import fences, garbage, rules
 from osd.methods.shard.slot import Slot
@@ -31,12 +30,6 @@ def plan(*actions, faults=("clock_step",), settings=None, dawdling=0.0, cancelli
     }
     quick = {"storm_seconds": 2, "think_seconds": 0.05, "latency_seconds": 0.004, "sync_seconds": 0.004}
     return _QUIET | quick | {"faults": faults, "settings": _SETTINGS | (settings or {}), "options": options} | changes
-
-
-def _replace_method(patch, call_type):
-    """The decorated function gets the real method, the object and the call."""
-    _, decoder, real = METHODS[call_type.__name__]
-    return lambda new: patch.set_item(METHODS, call_type.__name__, (call_type, decoder, lambda *args: new(real, *args)))
 
 
 @on_files("linearizability", **plan("put", "get"))
@@ -76,7 +69,7 @@ _CRASHING_MOVERS = {"faults": ("client_crash",), "traps": ("FinishMove",), "faul
 
 @on_files(_WRONG, **plan("put", "rename", "move_pack", **_CRASHING_MOVERS))
 def a_helper_aborts_a_decided_move(patch):
-    @_replace_method(patch, ResolveMove)
+    @patch.method(ResolveMove)
     def _(resolve, home, call):
         verdict = resolve(home, call)
         return verdict and Verdict(False, verdict.shards)
@@ -87,7 +80,7 @@ _PAUSED_MOVERS = {"faults": ("client_pause",), "traps": ("FenceShard",), "storm_
 
 @on_files(_WRONG, **plan("configure", **_PAUSED_MOVERS, think_seconds=0.2))
 def a_late_commit_overrules_an_abort(patch):
-    @_replace_method(patch, DecideMove)
+    @patch.method(DecideMove)
     def _(decide, home, call):
         decide(home, call)
         return call.verdict.commit
@@ -114,7 +107,7 @@ def a_listing_ignores_folder_moves(patch):
 
 @on_files("linearizability", **plan("spare_bucket"))
 def a_bucket_goes_with_files_in_it(patch):
-    _replace_method(patch, IsShardEmpty)(lambda real, shard, call: True)
+    patch.method(IsShardEmpty)(lambda real, shard, call: True)
 
 
 @on_files("refused", **plan("put", "get", dawdling=0.3, settings={"garbage_delay_seconds": 2}, storm_seconds=8))
@@ -147,12 +140,12 @@ def an_overwrite_queues_no_garbage(patch):
 
 @on_files("leak", **plan("put", "rename", faults=("client_crash",), traps=("BeginMove",), storm_seconds=1))
 def a_move_is_never_settled(patch):
-    _replace_method(patch, ResolveMove)(lambda real, home, call: None)
+    patch.method(ResolveMove)(lambda real, home, call: None)
 
 
 @on_files("usage leak", **plan("put", "link", "delete"))
 def a_lost_name_is_still_counted(patch):
-    _replace_method(patch, DropLink)(lambda real, shard, call: None)
+    patch.method(DropLink)(lambda real, shard, call: None)
 
 
 @on_edits("linearizability", **plan("count"))
