@@ -11,7 +11,8 @@ from crushstore.namespace.editing.buffered_file import BufferedFile
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.read_ahead import Budget
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import IF_ABSENT, Change, Condition, Details, Head
+from crushstore.namespace.model.records import Change, Condition, Details, Head
+from crushstore.namespace.tree import head_or_none, keep_folder
 from fuse_mount.gate import Gate
 from fuse_mount.kernel.channel import Channel
 from fuse_mount.kernel.errors import Refused, errno_of
@@ -95,14 +96,6 @@ class Tree:
         self.nodes.unsaved.pop(node, None)
         self.nodes.drop_if_unused(node)
 
-    async def head_or_none(self, key: str) -> Head | None:
-        try:
-            return await self.bucket.head(key)
-        except MethodError as error:
-            if error.code != Code.NO_SUCH_KEY:
-                raise
-            return None
-
     async def refresh(self, node: Node) -> None:
         """See what others have done to it. An open file that has lost its name stays as it was."""
         async with node.turn:
@@ -115,7 +108,7 @@ class Tree:
                     if error.code != Code.STALE:
                         raise
             elif node.links:
-                head = await self.head_or_none(node.key)
+                head = await head_or_none(self.bucket, node.key)
                 if head and node.file_id in (0, head.file_id):
                     self.nodes.take_others_head(node, head)
                 elif head or not node.is_folder or not await self.bucket.has_keys_under(node.key):
@@ -230,11 +223,7 @@ class Tree:
         """Make an implied folder a real one, which has attributes and outlasts the keys under it."""
         if folder.file_id or folder is self.nodes.root:
             return
-        try:
-            await self.bucket.put(folder.key, b"", Details(posix=folder.posix), condition=IF_ABSENT)
-        except MethodError as error:
-            if error.code != Code.PRECONDITION_FAILED:
-                raise
+        await keep_folder(self.bucket, folder.key[:-1], Details(posix=folder.posix))
         self.nodes.take_head(folder, await self.bucket.head(folder.key))
 
     async def save_quietly(self, node: Node) -> bool:

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack
 
 from crushstore.errors import MethodError
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import Condition, Details, Head, Posix
+from crushstore.namespace.model.records import Details, Head, Posix
+from crushstore.namespace.tree import NAME_IS_FREE, make_folder
 from fuse_mount.handlers.lookup import leaf_of
 from fuse_mount.kernel import protocol
 from fuse_mount.kernel.channel import Later, Request
@@ -15,8 +16,6 @@ from fuse_mount.kernel.errors import Refused
 from fuse_mount.names import part_of
 from fuse_mount.nodes import Node, Place
 from fuse_mount.tree import Tree, entry_of
-
-_NAME_IS_FREE = Condition(absent=True, twin_absent=True)
 
 
 def new_posix(request: Request, folder: Node, mode: int, now_ns: int) -> Posix:
@@ -58,8 +57,11 @@ class Entries:
         posix.device, posix.target = device, target
         async with self._tree.gate:
             details = Details(posix=posix)
-            written = await self._bucket.put(folder.key + leaf, b"", details, condition=_NAME_IS_FREE)
-            head = Head(written.file_id, 0, written.etag, details, written.modified_ns)
+            if stat.S_ISDIR(mode):
+                head = await make_folder(self._bucket, folder.key + leaf[:-1], details, looked_up=True)
+            else:
+                written = await self._bucket.put(folder.key + leaf, b"", details, condition=NAME_IS_FREE)
+                head = Head(written.file_id, 0, written.etag, details, written.modified_ns)
             self._nodes.displace(folder, leaf.removesuffix("/"))
             self._nodes.displace(folder, leaf)
             node = self._nodes.found(folder, leaf, head)

@@ -6,6 +6,7 @@ import stat
 from dataclasses import dataclass
 
 from crushstore.namespace.model.records import Head
+from crushstore.namespace.tree import head_or_none
 from crushstore.tasks import ignore
 from fuse_mount.kernel import protocol
 from fuse_mount.kernel.channel import Later, Request
@@ -113,7 +114,7 @@ class Listing:
     async def _subfolder(self, prefix: str, key: str) -> tuple[bytes | None, str, Head | None]:
         leaf = key[len(prefix) :]
         if (name := name_of(leaf[:-1])) is None:
-            return None, leaf, await self._tree.head_or_none(key)
+            return None, leaf, await head_or_none(self._tree.bucket, key)
         file, head = await self._tree.bucket.look_up(key[:-1])
         return None if file else name, leaf, head
 

@@ -6,6 +6,7 @@ import stat
 from dataclasses import dataclass
 
 from crushstore.namespace.model.records import Found, Head
+from crushstore.namespace.tree import head_or_none
 from crushstore.tasks import ignore
 from fuse_mount.kernel import protocol
 from fuse_mount.kernel.channel import Later, Request
@@ -119,7 +120,7 @@ class Lookup:
                 return part + "/", head, None
             folder.missed = True
         if may_be_alias(name) and (leaf := folder.aliases.pop(name, None) or await self._search(folder, name)):
-            head = await self._tree.head_or_none(folder.key + leaf)
+            head = await head_or_none(bucket, folder.key + leaf)
             if head or (leaf[-1] == "/" and await bucket.has_keys_under(folder.key + leaf)):
                 folder.aliases[name] = leaf
                 return leaf, head, None

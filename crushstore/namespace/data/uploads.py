@@ -1,12 +1,14 @@
 """Multipart uploads: parts arrive in any order, and one commit makes a file of them without copying."""
 
 from collections.abc import Sequence
+from contextlib import aclosing
 
 from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts
+from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import PartWriter
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import encode_key
-from crushstore.namespace.model.records import Condition, Details, PartListing, Upload, UploadListing, Written
+from crushstore.namespace.model.records import Condition, Details, Part, PartListing, Upload, UploadListing, Written
 from crushstore.namespace.routing.links import call_with_condition
 from crushstore.namespace.routing.listing import list_uploads
 from crushstore.namespace.routing.route import Route
@@ -30,6 +32,26 @@ class Uploads:
         if not 1 <= number <= MAX_PARTS:
             raise refusal(Code.INVALID_ARGUMENT, f"a part's number is from 1 to {MAX_PARTS}, not {number}")
         return PartWriter(self._route, encode_key(key), upload_id, number, size_hint, md5)
+
+    async def copy_part(
+        self,
+        reader: Reader,
+        key: str,
+        upload_id: str,
+        number: int,
+        start: int = 0,
+        end: int | None = None,
+        attributes: dict[str, bytes] | None = None,
+    ) -> Part:
+        """Make a part of the bytes from `start` up to `end` of a file from any bucket."""
+        size = (reader.head.size if end is None else end) - start
+        async with (
+            self.part_writer(key, upload_id, number, size_hint=size) as writer,
+            aclosing(reader.stream(start, end)) as pieces,
+        ):
+            async for piece in pieces:
+                await writer.write(piece)
+            return await writer.commit(attributes)
 
     async def parts(self, key: str, upload_id: str, *, after: int = 0, limit: int = 1000) -> PartListing:
         after, limit = (max(0, min(MAX_PARTS, number)) for number in (after, limit))

@@ -1,4 +1,4 @@
-"""CopyObject and UploadPartCopy."""
+"""CopyObject and UploadPartCopy. The library copies, unless the bytes must be decrypted or encrypted on the way."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,7 +9,7 @@ from gateway.access import AccessDeniedError, allows
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
 from gateway.http.messages import Piece
-from gateway.s3.body.checksums import algorithm_named
+from gateway.s3.body.checksums import Checksum, algorithm_named
 from gateway.s3.body.payload import MAX_UPLOAD_BYTES, Source
 from gateway.s3.documents import leaf, leaves, xml_response
 from gateway.s3.errors import S3Error
@@ -18,8 +18,8 @@ from gateway.s3.objects.encryption import SOURCE_HEADER, Cipher, cipher_of, cust
 from gateway.s3.objects.metadata import STORED_HEADERS, copy_metadata
 from gateway.s3.objects.preconditions import failed, is_wanted, parse_copy_range, write_condition
 from gateway.s3.operations import writes
-from gateway.s3.operations.multipart import store_part
-from gateway.s3.operations.reads import plain_bytes
+from gateway.s3.operations.multipart import prepare_part, store_part
+from gateway.s3.operations.reads import part_number, plain_bytes
 from gateway.s3.request import S3Request
 from gateway.s3.target import check_key, parse_query, unquote
 
@@ -38,6 +38,15 @@ class _Copied(Source):
         else:
             self._verify()
         return piece
+
+    async def checksum_attribute(self, known: Checksum | None = None) -> dict[str, bytes]:
+        """For a copy that the library makes. The bytes are read here only if their checksum is wanted and not known."""
+        if known and (known.algorithm, known.kind) == (self.algorithm, "FULL_OBJECT"):
+            self.checksum = known
+        elif self.algorithm:
+            while await self.read():
+                pass
+        return {layout.CHECKSUM: layout.encode_checksum(self.checksum)} if self.checksum else {}
 
 
 @dataclass
@@ -98,7 +107,13 @@ async def copy_object(request: S3Request) -> Response:
         source = _Copied(pieces, size)
         if algorithm := algorithm or (old_checksum.algorithm if old_checksum else None):
             source.compute(algorithm_named(algorithm))
-        written, headers = await writes.store(request, bucket, details, source, condition)
+        if original.cipher or customer_key(request):
+            written, headers = await writes.store(request, bucket, details, source, condition)
+        else:
+            details.attributes |= await source.checksum_attribute(old_checksum)
+            async with request.service.transfers.turn(request.http.connection, size):
+                written = await bucket.copy_from(original.reader, request.key, details, condition=condition)
+            headers = writes.written_headers(bucket.info, request.key, written, size, details)
     return xml_response(
         "CopyObjectResult",
         leaves(ETag=f'"{written.etag}"', LastModified=iso_seconds(written.modified_ns // SECOND_NS)),
@@ -113,7 +128,15 @@ async def upload_part_copy(request: S3Request) -> Response:
     start, end = (0, size) if span is None else parse_copy_range(span, size)
     async with aclosing(plain_bytes(request, original.reader, original.cipher, start, end)) as pieces:
         source = _Copied(pieces, end - start)
-        part, headers = await store_part(request, source)
+        bucket, upload, cipher = await prepare_part(request, source)
+        if original.cipher or cipher:
+            part, headers = await store_part(request, source, bucket, upload, cipher)
+        else:
+            attributes, headers = await source.checksum_attribute(), {}
+            async with request.service.transfers.turn(request.http.connection, source.size):
+                part = await bucket.uploads.copy_part(
+                    original.reader, request.key, upload.id, part_number(request), start, end, attributes
+                )
     return xml_response(
         "CopyPartResult",
         leaves(ETag=f'"{part.etag}"', LastModified=iso_seconds(part.modified_ns // SECOND_NS)),

@@ -19,7 +19,7 @@ from gateway.s3.body.payload import MAX_LIST_DOCUMENT_BYTES, Source, file_payloa
 from gateway.s3.documents import Node, branch, leaf, leaves, malformed, parse_xml, person, xml_response
 from gateway.s3.errors import S3Error
 from gateway.s3.objects import layout
-from gateway.s3.objects.encryption import cipher_of, customer_key, new_cipher, plain_size
+from gateway.s3.objects.encryption import Cipher, cipher_of, customer_key, new_cipher, plain_size
 from gateway.s3.objects.preconditions import bare_etag, write_condition
 from gateway.s3.operations import lifecycle, writes
 from gateway.s3.operations.reads import MAX_PARTS, part_number
@@ -80,13 +80,21 @@ async def _bucket_for_upload(request: S3Request) -> Bucket:
     return await request.bucket_for("s3:PutObject", request.key)
 
 
-async def store_part(request: S3Request, source: Source) -> tuple[Part, dict[str, str]]:
-    key, number = request.key, part_number(request)
+async def prepare_part(request: S3Request, source: Source) -> tuple[Bucket, Upload, Cipher | None]:
+    """Check that the caller may add the part, and tell the source which checksum the upload wants."""
+    part_number(request)
     bucket = await _bucket_for_upload(request)
-    upload = await bucket.uploads.get(key, request.query["uploadId"])
+    upload = await bucket.uploads.get(request.key, request.query["uploadId"])
     cipher = cipher_of(request, upload.details)
     if algorithm := _plan(upload)[0]:
         source.compute(algorithm)
+    return bucket, upload, cipher
+
+
+async def store_part(
+    request: S3Request, source: Source, bucket: Bucket, upload: Upload, cipher: Cipher | None
+) -> tuple[Part, dict[str, str]]:
+    key, number = request.key, part_number(request)
     size = writes.stored_size(source, cipher)
     async with (
         bucket.uploads.part_writer(key, upload.id, number, size_hint=size, md5=not cipher) as writer,
@@ -100,7 +108,7 @@ async def store_part(request: S3Request, source: Source) -> tuple[Part, dict[str
 
 async def upload_part(request: S3Request) -> Response:
     payload = file_payload(request)
-    part, headers = await store_part(request, payload)
+    part, headers = await store_part(request, payload, *await prepare_part(request, payload))
     return Response(200, headers | {"ETag": f'"{part.etag}"'} | (payload.checksum.header if payload.checksum else {}))
 
 
