@@ -17,6 +17,7 @@ class Feature(StrEnum):
     """The values are stored in the map, so a released one never changes or goes."""
 
     GATE = "gate"  # Every program says which features it knows.
+    TEAMS = "teams"  # Groups, further keys, shares, and users who may not make buckets.
 
 
 # What this code knows, and what a new cluster uses from its first map.
