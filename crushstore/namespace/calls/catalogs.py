@@ -1,8 +1,6 @@
-"""The calls on the registries of buckets and of users."""
+"""The calls on the registry of buckets."""
 
-from typing import Literal
-
-from crushstore.namespace.model.bucket_records import BucketInfo, User
+from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.wire.call import Call
 
 
@@ -12,6 +10,7 @@ class GetBucket(Call[BucketInfo]):
 
 class ListBuckets(Call[list[BucketInfo]]):
     after: str
+    documents: tuple[str, ...] = ()  # The rest of `settings.documents` is left out.
 
 
 class RestoreBucket(Call[bool]):
@@ -33,30 +32,3 @@ class NoteBucketId(Call[None]):
 
 class ListBucketIds(Call[list[int]]):
     after: int
-
-
-class AddUser(Call[None]):
-    effect = "write"
-    user: User
-    restore: bool = False
-
-
-class RotateUser(Call[User]):
-    effect = "free"
-    name: str
-    access_key: str
-    secret_key: str
-
-
-class RemoveUser(Call[None]):
-    effect = "free"
-    name: str
-
-
-class FindUser(Call[User | None]):
-    by: Literal["name", "email", "access_key"]
-    value: str
-
-
-class ListUsers(Call[list[User]]):
-    after: str

@@ -50,6 +50,14 @@ class BucketInfo(FrozenRecord, frozen=True):
     generation: int  # Grows with each change to `settings` or `shards`.
 
 
+class KeyLimits(FrozenRecord, frozen=True):
+    """What a further key may do, of all that its user may."""
+
+    path: str = ""  # `bucket/` or `bucket/folder/`. Empty for every bucket.
+    read_only: bool = False
+    expires_ns: int | None = None
+
+
 class User(FrozenRecord, frozen=True):
     format: int
     name: str
@@ -57,6 +65,9 @@ class User(FrozenRecord, frozen=True):
     access_key: str
     secret_key: str
     created_ns: int
+    groups: tuple[str, ...] = ()
+    makes_buckets: bool = True
+    limits: KeyLimits | None = None  # Set when the keys above are a further key, and not the user's own.
 
     def __repr__(self) -> str:
         return f"User({self.name!r})"
