@@ -79,7 +79,7 @@ async def _serve(
     cluster: Folder, name: str, place: Path, allow_other: bool, read_only: bool, ready: Callable[[], None]
 ) -> None:
     stop = asyncio.Event()
-    async with Namespace(await folder.connect(cluster.path)) as namespace:
+    async with Namespace(await folder.connect(cluster.path), via="mount") as namespace:
         bucket = await namespace.bucket(name)
         device.prepare(place)
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -5,6 +5,7 @@ from typing import Self
 from crushstore.client import Client
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.calls.catalogs import ListBuckets
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.model.records import ADMIN
@@ -18,10 +19,10 @@ from crushstore.namespace.users import Users
 class Namespace:
     """Belongs to its client's event loop. Calls that run at the same time travel together, so gather many."""
 
-    def __init__(self, client: Client, tuning: Tuning | None = None) -> None:
+    def __init__(self, client: Client, tuning: Tuning | None = None, *, via: str = "python") -> None:
         self.client = client
         self.users = Users(client)
-        self.session = Session(client, tuning or Tuning())
+        self.session = Session(client, tuning or Tuning(), Actor(ADMIN, via, client.environment.host))
 
     async def __aenter__(self) -> Self:
         return self
@@ -37,10 +38,15 @@ class Namespace:
     async def create_bucket(self, name: str, *, owner: str = ADMIN, settings: BucketSettings | None = None) -> Bucket:
         return Bucket(self.session, await create_bucket(self.session, name, owner, settings or BucketSettings()))
 
-    async def bucket(self, name: str, *, guard: Guard | None = None, fresh: bool = False) -> Bucket:
-        """A handle with cached settings, unless `fresh`. No shard acts on old ones: see `Bucket`."""
+    async def bucket(
+        self, name: str, *, guard: Guard | None = None, fresh: bool = False, actor: Actor | None = None
+    ) -> Bucket:
+        """A handle with cached settings, unless `fresh`. No shard acts on old ones: see `Bucket`.
+
+        Its changes are recorded as made by `actor`, or else by the administrator on this host.
+        """
         table = None if fresh else self.session.tables.get(name)
-        return Bucket(self.session, table or await self.session.look_up(name), guard)
+        return Bucket(self.session, table or await self.session.look_up(name), guard, actor)
 
     async def list_buckets(self, owner: str | None = None) -> list[BucketInfo]:
         """In order of name, without `settings.documents`."""

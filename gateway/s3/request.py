@@ -10,6 +10,7 @@ from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Head
@@ -89,6 +90,10 @@ class S3Request(Caller):
         self.key = check_key(key)
 
     @property
+    def actor(self) -> Actor:
+        return Actor(self.user or "", "s3", self.http.address)
+
+    @property
     def body_started(self) -> bool:
         return self.http.buffered_bytes < self.http.received_bytes
 
@@ -141,7 +146,7 @@ class S3Request(Caller):
 
     async def settled_bucket(self, action: str | None) -> Bucket:
         """The bucket with its current settings, for an action that is answered from them or changes them."""
-        bucket = await self.service.namespace.bucket(self.bucket_name, fresh=True)
+        bucket = await self.service.namespace.bucket(self.bucket_name, fresh=True, actor=self.actor)
         if action:
             bucket.guard = lambda info: self.check(info, action)
             self.check(bucket.info, action)
@@ -149,7 +154,7 @@ class S3Request(Caller):
 
     async def guarded_bucket[Decided](self, decide: Callable[[BucketInfo], Decided]) -> tuple[Bucket, Decided]:
         """The bucket from the cache. `decide` raises to refuse, and runs again if a shard has newer settings."""
-        bucket = await self.service.namespace.bucket(self.bucket_name)
+        bucket = await self.service.namespace.bucket(self.bucket_name, actor=self.actor)
         try:
             decided = decide(bucket.info)
         except CrushstoreError:
@@ -173,7 +178,7 @@ class S3Request(Caller):
 
     async def head(self, action: str) -> tuple[Bucket, Head]:
         key, version = self.key, self.version
-        bucket = await self.service.namespace.bucket(self.bucket_name)
+        bucket = await self.service.namespace.bucket(self.bucket_name, actor=self.actor)
         try:
             head = await bucket.head(key, version)
         except MethodError as error:

@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Details, Head
 from crushstore.namespace.tree import prefix_of
@@ -97,7 +98,10 @@ class Call:
         self.bucket_name, self.key = split(self.path)
 
     async def open_bucket(self) -> None:
-        self.bucket = await self.namespace.bucket(self.bucket_name, guard=self._check_again, fresh=not self.key)
+        actor = Actor(self.caller.user or "", "webhdfs", self.request.address)
+        self.bucket = await self.namespace.bucket(
+            self.bucket_name, guard=self._check_again, fresh=not self.key, actor=actor
+        )
 
     def flag(self, name: str) -> bool:
         value = self.parameters.get(name, "false").lower()

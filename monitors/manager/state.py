@@ -46,7 +46,7 @@ class Manager:
         self.tokens = Tokens(folder)
         self.history = History()
         self.client = new_client(folder)
-        self._namespace = Namespace(self.client)
+        self._namespace = Namespace(self.client, via="dashboard")
         self._starting = asyncio.create_task(self.client.start(patient=True))
         self._sampling = asyncio.create_task(self._sample())
         self._counting: asyncio.Task[None] | None = None

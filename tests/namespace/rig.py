@@ -25,8 +25,8 @@ from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, CHORES, METHODS
 from osd.methods.shard.chores import tending
-from osd.methods.shard.state import HEAD_BYTES, decode_head, load_shard
-from osd.methods.shard.uploads import decode_part
+from osd.methods.shard.kinds import HEAD_BYTES, decode_head, decode_part
+from osd.methods.shard.state import load_shard
 
 TINY = Tuning(
     chunk_bytes=64,

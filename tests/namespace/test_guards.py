@@ -21,8 +21,9 @@ from osd.methods.shard import garbage, rules
 from osd.methods.shard.chores import lifecycle
 from osd.methods.shard.chores.collection import ClaimGarbage, ListGarbage
 from osd.methods.shard.files import get_head
+from osd.methods.shard.kinds import VERSION
 from osd.methods.shard.slot import Slot
-from osd.methods.shard.state import VERSION, Shard, load_shard
+from osd.methods.shard.state import Shard, load_shard
 from tests.guards import noticed_by
 from tests.namespace import scenarios as s
 from tests.namespace.rig import play

@@ -24,7 +24,7 @@ class MissingError(CrushstoreError):
 @asynccontextmanager
 async def opened(directory: Path | None) -> AsyncIterator[Namespace]:
     reuse_large_buffers()
-    namespace = Namespace(await folder.connect(directory))
+    namespace = Namespace(await folder.connect(directory), via="command")
     try:
         yield namespace
     finally:

@@ -1,5 +1,8 @@
 """The calls on a shard that read and change whole files, and that reserve their blobs."""
 
+from typing import ClassVar
+
+from crushstore.namespace.model.actors import Action, Actor
 from crushstore.namespace.model.records import (
     Change,
     Condition,
@@ -17,7 +20,14 @@ class ShardCall[Result](Call[Result]):
     generation: int  # Of the settings and the shard table that the caller knows.
 
 
-class KeyCall[Result](ShardCall[Result]):
+class _Caused[Result](ShardCall[Result], kw_only=True):
+    """Keyword-only fields travel last, after those of every subclass."""
+
+    action: ClassVar[Action] = "update"  # What it is called if it changes a head.
+    actor: Actor | None = None  # The route sets it, unless the call only reads.
+
+
+class KeyCall[Result](_Caused[Result]):
     key: bytes
 
 
@@ -46,6 +56,7 @@ class LookUp(KeyCall[tuple[Found | None, Head | None]]):
 
 class PutFile(KeyCall[Written]):
     effect = "write"
+    action = "put"
     file_id: int
     etag: str
     details: Details
@@ -56,6 +67,7 @@ class PutFile(KeyCall[Written]):
 
 class DeleteFile(KeyCall[Deleted]):
     effect = "free"
+    action = "delete"
     version: str | None = None
     condition: Condition | None = None
     bypass_governance: bool = False

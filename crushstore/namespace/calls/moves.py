@@ -2,6 +2,7 @@
 # ruff: noqa: RUF012  (msgspec copies a mutable default for each instance)
 
 from crushstore.namespace.calls.files import ShardCall
+from crushstore.namespace.model.actors import Action, Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Found, FrozenRecord, Record, Usage
 from crushstore.wire.call import Call
@@ -39,6 +40,8 @@ class Fence(Record):
     source_prefixes: list[bytes] = []
     whole: bool = False
     vacated: bool = False
+    action: Action = "rename"
+    actor: Actor | None = None
 
 
 class Parcels(Record):

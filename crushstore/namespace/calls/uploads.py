@@ -24,6 +24,7 @@ class ListParts(KeyCall[PartListing]):
 
 class CompleteUpload(KeyCall[Written]):
     effect = "write"
+    action = "put"
     upload: str
     file_id: int
     parts: list[tuple[int, str]]

@@ -11,6 +11,7 @@ from crushstore.namespace.calls.files import GetFile, GetHead
 from crushstore.namespace.calls.moves import Fence, Parcel, ReadParcels
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import Stream
+from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import KEY_BYTES, shared_key, twin_of
 from crushstore.namespace.model.records import Details, Found, Head
@@ -40,7 +41,7 @@ class _Names:
     ) -> None:
         self._check = check
         # A route of its own keeps to this table, whatever other calls on the bucket learn meanwhile.
-        self.route = Route(route.session, table)
+        self.route = Route(route.session, table, None, route.actor)
         self._table = table
         self._names = {name: self._shards(name) for name in names}
         self._sources = list(sources)
@@ -54,11 +55,11 @@ class _Names:
     def path(self, name: bytes) -> str:
         return f"{self._table.info.name}/{name.decode()}"
 
-    async def fence(self, in_order: bool) -> None:
+    async def fence(self, in_order: bool, action: Action = "rename") -> None:
         fences: dict[str, Fence] = {}
         for name, shards in self._names.items():
             for shard in shards:
-                fence = fences.setdefault(shard, Fence(self.move.id))
+                fence = fences.setdefault(shard, Fence(self.move.id, action=action, actor=self.route.actor))
                 (fence.prefixes if _is_folder(name) else fence.keys).append(name)
                 if (twin := twin_of(name)) and shard == self.route.shard_of(name):
                     fence.keys.append(twin)
@@ -254,7 +255,7 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
         home = shared_key(file_id)
         names = _Names(route, table, [source, target, home], [source, home])
         async with names.move:
-            await names.fence(again)
+            await names.fence(again, "link")
             file, shared, *taken = await gather_all(names.file(key) for key in (source, home, target, target + b"/"))
             if any(taken):
                 raise refusal(Code.EXISTS, f"{names.path(target)} already exists")

@@ -9,6 +9,7 @@ import msgspec
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import KeyCall, ShardCall
 from crushstore.namespace.calls.usage import GetUsage
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import key_hash
@@ -23,13 +24,14 @@ _SIGNALS = frozenset(signal.value for signal in Signal if signal is not Signal.L
 
 
 class Route:
-    __slots__ = ("client", "guard", "session", "table")
+    __slots__ = ("actor", "client", "guard", "session", "table")
 
-    def __init__(self, session: Session, table: Table, guard: Guard | None = None) -> None:
+    def __init__(self, session: Session, table: Table, guard: Guard | None = None, actor: Actor | None = None) -> None:
         self.session = session
         self.client = session.client
         self.table = table
         self.guard = guard
+        self.actor = actor or session.actor
 
     @property
     def info(self) -> BucketInfo:
@@ -53,6 +55,8 @@ class Route:
     async def call[Result](self, call: KeyCall[Result]) -> Result:
         patience, has_queued = None, False
         counting: asyncio.Lock | None = None
+        if call.effect != "read":
+            call.actor = self.actor
         while True:
             table = self.table
             call.generation = table.generation

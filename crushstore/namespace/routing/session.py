@@ -8,6 +8,7 @@ from crushstore.client import Client
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.catalogs import GetBucket
 from crushstore.namespace.calls.moves import MoveId
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.objects import REGISTRY, shard_names
@@ -38,8 +39,9 @@ class Begun(NamedTuple):
 
 
 class Session:
-    def __init__(self, client: Client, tuning: Tuning) -> None:
+    def __init__(self, client: Client, tuning: Tuning, actor: Actor | None = None) -> None:
         self.client = client
+        self.actor = actor  # Of a bucket that was given none. None for the cluster's own work.
         self.tuning = tuning
         self.holds = Holds(client, tuning.lock_seconds)
         self.tables: dict[str, Table] = {}

@@ -19,18 +19,14 @@ from crushstore.namespace.calls.moves import (
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.shard import garbage
+from osd.methods.shard.kinds import HEAD, STAGED, STATE, decode_head, kinds_that_are
 from osd.methods.shard.slot import Slot
 from osd.methods.shard.state import (
     CHORE,
-    HEAD,
     PAST,
-    STAGED,
-    STATE,
-    VERSION,
     Shard,
     State,
     covers,
-    decode_head,
     encode,
     fence_record,
     load_shard,
@@ -85,7 +81,7 @@ def fence_shard(shard: Shard, call: FenceShard) -> None:
 def is_shard_empty(shard: Shard, call: IsShardEmpty) -> bool:
     shard.fence_of(call.move)
     # A shared head without a name is only waiting to be collected.
-    records = (record for kind in (HEAD, VERSION) for record, _ in shard.records(kind, 16))
+    records = (record for kind in kinds_that_are("refused") for record, _ in shard.records(kind, 16))
     return not any(record[1] and shard.owns(record) for record in records)
 
 
@@ -130,36 +126,29 @@ def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
         for record, value in rows:
             if shard.spent:
                 return False
-            _vacate_head(shard, record, value)
+            _vacate_head(shard, fence, record, value)
         if len(rows) == limit:
             return False
     for key in fence.source_keys:
         if head := shard.stored.get(HEAD + key):
-            _vacate_head(shard, HEAD + key, head)
+            _vacate_head(shard, fence, HEAD + key, head)
     return True
 
 
-def _vacate_head(shard: Shard, record: bytes, value: bytes) -> None:
-    if not shard.owns(record):
+def _vacate_head(shard: Shard, fence: Fence, record: bytes, value: bytes) -> None:
+    if shard.owns(record):
+        Slot(shard, record[1:], fence).delete_current(decode_head(value), moved=True)
+    else:
         shard.delete(record)
-        return
-    slot, head = Slot(shard, record[1:]), decode_head(value)
-    if slot.versioning != "off":
-        slot.delete_current(head)
-        return
-    # Its chunks and its link now belong to the head that was staged for it, so nothing becomes garbage.
-    shard.delete(record)
-    shard.count(head, -1)
-    slot.delete_bodies(head)
 
 
-def _unstage(shard: Shard, move: MoveId, commit: bool, limit: int) -> bool:
-    prefix = _staged(move)
+def _unstage(shard: Shard, fence: Fence, commit: bool, limit: int) -> bool:
+    prefix = _staged(fence.move)
     rows = shard.stored.scan(prefix, past(prefix), limit)
     for record, value in rows:
         if shard.spent:
             return False
-        slot, head, copied = Slot(shard, record[len(prefix) :]), decode_head(value[1:]), value[0]
+        slot, head, copied = Slot(shard, record[len(prefix) :], fence), decode_head(value[1:]), value[0]
         shard.delete(record)
         if commit:
             slot.install(slot.current(), head)
@@ -194,7 +183,7 @@ def finish_move(shard: Shard, call: FinishMove) -> bool:
         # In an exchange the staged heads land where the sources were, and must not be taken away in their turn.
         fence.vacated = True
         shard.put(fence_record(call.move), encode(fence))
-    if not _unstage(shard, call.move, verdict.commit, call.limit):
+    if not _unstage(shard, fence, verdict.commit, call.limit):
         return False
     if not verdict.commit:
         if shard.state.phase == "pending":

@@ -15,12 +15,14 @@ from crushstore.namespace.calls.files import (
 )
 from crushstore.namespace.calls.usage import GetUsage
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.garbage import ChunkRange
 from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.records import Condition, Deleted, Found, Head, Usage, Written
 from osd.methods.dispatch import StoredObject, method
 from osd.methods.shard import garbage, rules
+from osd.methods.shard.kinds import BODY, HEAD, decode_head
 from osd.methods.shard.slot import Slot, enter
-from osd.methods.shard.state import BODY, HEAD, UNSAVED_PUTS, Shard, decode_head, narrow_read, shard_method
+from osd.methods.shard.state import UNSAVED_PUTS, Shard, narrow_read, shard_method
 
 
 @narrow_read
@@ -127,13 +129,13 @@ def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
         garbage.reservation(shard, slot.suffix, call.blob)
     if shard.settings.quota_bytes is not None:
         shard.require_room(call.size - slot.replaced_bytes(slot.current()))
-    garbage.queue_blob(shard, slot.suffix, garbage.ChunkRange(call.blob, 0, call.count, call.size), reserved=True)
+    garbage.queue_blob(shard, slot.suffix, ChunkRange(call.blob, 0, call.count, call.size), reserved=True)
 
 
 @shard_method
 def abandon_blob(shard: Shard, call: AbandonBlob) -> None:
     shard.admit(call.generation)
-    chunks = garbage.ChunkRange(call.blob, 0, call.count, call.size)
+    chunks = ChunkRange(call.blob, 0, call.count, call.size)
     garbage.queue_blob(shard, Slot(shard, call.key).suffix, chunks, reserved=False)
 
 

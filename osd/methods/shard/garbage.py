@@ -2,38 +2,15 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.records import Record, Run, Usage
+from crushstore.namespace.model.garbage import ChunkRange, Entry, decode_entry
+from crushstore.namespace.model.records import Run
 from crushstore.namespace.routing.holds import blob_hold
-from osd.methods.shard.state import GARBAGE, Shard, encode
+from osd.methods.shard.kinds import GARBAGE
+from osd.methods.shard.state import Shard, encode
 
 ANY_REVISION = 1 << 62
 _ENTRY_RANGES = 256
-
-
-class ChunkRange(Record):
-    blob: bytes
-    first: int
-    end: int
-    size: int  # At most.
-
-
-class Entry(Record):
-    sequence: int  # Tells its age.
-    held: int  # A hold on this id, at `revision` or an earlier one, keeps it waiting.
-    revision: int
-    chunks: list[ChunkRange]
-    reserved: bool = False  # A commit may still take it out of the queue.
-    link: int = 0  # In place of chunks: a name that the hard-linked file `held` has lost.
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(garbage_entries=1, garbage_bytes=sum(chunks.size for chunks in self.chunks))
-
-
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 def _span(run: Run) -> tuple[int, int]:

@@ -2,8 +2,9 @@
 
 from crushstore.namespace.calls.listing import HasKeys, ListShard, ShardPage
 from crushstore.namespace.model.names import version_position
+from osd.methods.shard.kinds import HEAD, UPLOAD, VERSION, decode_head
 from osd.methods.shard.slot import Slot
-from osd.methods.shard.state import HEAD, PAST, UPLOAD, VERSION, Shard, decode_head, narrow_read, overlaps, shard_method
+from osd.methods.shard.state import PAST, Shard, narrow_read, overlaps, shard_method
 
 _FIRST_ROWS = 8
 _SCAN_ROWS = 128

@@ -1,13 +1,15 @@
-"""One key's versions in a shard, and what is freed when one goes."""
+"""One key's versions in a shard, the one function that changes them, and what is freed when one goes."""
 
-from crushstore.errors import DAMAGED, MethodError
+from crushstore.errors import BAD_CALL, DAMAGED, MethodError
 from crushstore.namespace.calls.files import KeyCall
+from crushstore.namespace.model.actors import Cause
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import Runs, decode_runs
 from crushstore.namespace.model.names import twin_of, version_id, version_position, version_sequence
 from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Head, Retention, Run
 from osd.methods.shard import garbage
-from osd.methods.shard.state import BODY, HEAD, NULL, VERSION, Shard, covers, decode_head, encode
+from osd.methods.shard.kinds import BODY, HEAD, NULL, VERSION, decode_head
+from osd.methods.shard.state import Shard, covers, encode
 
 _DAY_NS = 86400 * 10**9
 
@@ -17,10 +19,11 @@ def _bodies(head: Head) -> list[int]:
 
 
 class Slot:
-    __slots__ = ("key", "shard", "suffix", "versioning")
+    __slots__ = ("cause", "key", "shard", "suffix", "versioning")
 
-    def __init__(self, shard: Shard, key: bytes) -> None:
+    def __init__(self, shard: Shard, key: bytes, cause: Cause | None = None) -> None:
         self.shard = shard
+        self.cause = cause  # Only a slot that has one may be changed.
         self.key = key
         self.suffix = shard.hash_of(key).to_bytes(4)
         # A hard-linked file's shared head has no versions of its own.
@@ -104,13 +107,61 @@ class Slot:
             return Found(head, body, {page.body: self.body(page.body) for page in head.pages})
         return Found(head, body)
 
+    def replaced_bytes(self, old: Head | None) -> int:
+        """How much a new version frees."""
+        return old.size if old and self.versioning != "enabled" and old.version == NULL_VERSION else 0
+
+    def change(self, old: Head | None, new: Head | None, *, current: bool = True, moved: bool = False) -> None:
+        """Every change to a head comes through here, and `cause` says what it is and whose.
+
+        `old` is the current head or, unless `current`, an older version. Without `new` it goes for good. A `new` of the
+        same sequence takes its place as the same version. Any other, a head or a delete marker, becomes the latest.
+        `moved` means that the chunks and the link of `old` now belong to a head under another key.
+        """
+        if self.cause is None:
+            raise MethodError(BAD_CALL, f"{self} was opened only to be read")
+        if new is None:
+            if old:
+                self._take_out(old, current, moved)
+        elif old and old.sequence == new.sequence:
+            self._revise(old, new, current)
+        else:
+            self._add(old, new)
+
+    def install(self, old: Head | None, new: Head) -> None:
+        """Make `new` the latest version in place of the current head `old`."""
+        new.sequence = new.sequence or self.shard.next_sequence()
+        self.change(old, new)
+
     def rewrite(self, head: Head, current: bool = True) -> None:
-        """Save a change to a version that leaves its bytes alone."""
+        """Save a version that was read, and changed in memory."""
+        self.change(self.current() if current else self.find(head.version)[0], head, current=current)
+
+    def supersede(self, old: Head, new: Head) -> None:
+        """Replace the current head by one with the same bytes, as the same version."""
+        self.change(old, new)
+
+    def remove(self, head: Head, current: bool) -> None:
+        """Delete one version or marker for good."""
+        self.change(head, None, current=current)
+
+    def delete_current(self, old: Head | None, *, moved: bool = False) -> Head | None:
+        """Delete the key, and return the marker that this made, if any."""
+        if self.versioning == "off":
+            self.change(old, None, moved=moved)
+            return None
+        now_ns, actor = self.shard.stored.time_ns, self.cause and self.cause.actor
+        details = Details((actor and actor.user) or self.shard.state.info.owner)
+        marker = Head(now_ns, 0, "", details, now_ns, delete_marker=True)
+        self.install(old, marker)
+        return marker
+
+    def _save(self, head: Head, current: bool) -> None:
         self.shard.put(HEAD + self.key if current else self._record(head.sequence), encode(head))
 
     def _archive(self, head: Head) -> None:
         head.locks = ()
-        self.rewrite(head, False)
+        self._save(head, False)
         if head.version == NULL_VERSION:
             self.shard.put(NULL + self.key, head.sequence.to_bytes(8))
 
@@ -119,14 +170,8 @@ class Slot:
         if head.version == NULL_VERSION:
             self.shard.delete(NULL + self.key)
 
-    def replaced_bytes(self, old: Head | None) -> int:
-        """How much a new version frees."""
-        return old.size if old and self.versioning != "enabled" and old.version == NULL_VERSION else 0
-
-    def install(self, old: Head | None, new: Head) -> None:
-        """Make `new`, a head or a delete marker, the latest version in place of the current head `old`."""
+    def _add(self, old: Head | None, new: Head) -> None:
         shard = self.shard
-        new.sequence = new.sequence or shard.next_sequence()
         shard.count(new, 1)
         if self.versioning == "off":
             shard.put(HEAD + self.key, encode(new))
@@ -152,32 +197,31 @@ class Slot:
         else:
             if (default := shard.settings.default_retention) and not new.details.retention:
                 new.details.retention = Retention(default.mode, shard.stored.time_ns + default.days * _DAY_NS)
-            self.rewrite(new)
+            self._save(new, True)
         if dropped:
             self._dropped(dropped)
 
-    def delete_current(self, old: Head | None) -> Head | None:
-        """Delete the key, and return the marker that this made, if any."""
-        if self.versioning == "off":
-            if old:
-                self.remove(old, True)
-            return None
-        now_ns = self.shard.stored.time_ns
-        details = Details(old.details.owner if old else self.shard.state.info.owner)
-        marker = Head(now_ns, 0, "", details, now_ns, delete_marker=True)
-        self.install(old, marker)
-        return marker
+    def _revise(self, old: Head, new: Head, current: bool) -> None:
+        self._save(new, current)
+        if new.revision != old.revision:
+            self.shard.count(old, -1)
+            self.shard.count(new, 1)
+            older = self.older() if self.versioning != "off" else None
+            self.release(old, [new, older] if older else [new])
 
-    def remove(self, head: Head, current: bool) -> None:
-        """Delete one version or marker for good."""
+    def _take_out(self, head: Head, current: bool, moved: bool) -> None:
         if current:
             self.shard.delete(HEAD + self.key)
         else:
             self._unarchive(head)
+        if moved:
+            self.shard.count(head, -1)
+            self.delete_bodies(head)
+            return
         self._dropped(head)
         if self.versioning != "off" and not self.current() and (latest := self.older()) and not latest.delete_marker:
             self._unarchive(latest)
-            self.rewrite(latest)
+            self._save(latest, True)
 
     def _dropped(self, head: Head) -> None:
         self.shard.count(head, -1)
@@ -187,14 +231,6 @@ class Slot:
             older = self.older(head.sequence)
             kept = self.newer(head.sequence) + ([older] if older else [])
         self.release(head, kept)
-
-    def supersede(self, old: Head, new: Head) -> None:
-        """Replace the current head by one with the same bytes, as the same version."""
-        self.shard.count(old, -1)
-        self.shard.count(new, 1)
-        self.rewrite(new)
-        older = self.older() if self.versioning != "off" else None
-        self.release(old, [new, older] if older else [new])
 
     def release(self, head: Head, kept: list[Head]) -> None:
         """Free what `head` refers to and no head in `kept` does."""
@@ -238,4 +274,4 @@ class Slot:
 def enter[Result](shard: Shard, call: KeyCall[Result]) -> Slot:
     if shard.fences or call.generation != shard.generation:
         shard.admit(call.generation, lambda fence: covers(fence, call.key))
-    return Slot(shard, call.key)
+    return Slot(shard, call.key, call)

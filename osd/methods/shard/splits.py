@@ -5,20 +5,8 @@ import msgspec
 from crushstore.namespace.calls.moves import ExportRecords, ImportRecords, IsSplitWorthwhile, Records, WatchShard
 from crushstore.namespace.model.codes import Signal, refusal
 from crushstore.namespace.model.records import Usage
-from osd.methods.shard.garbage import decode_entry
-from osd.methods.shard.state import (
-    GARBAGE,
-    HEAD,
-    PART,
-    PAST,
-    VERSION,
-    Shard,
-    Watch,
-    decode_head,
-    hash_of_record,
-    shard_method,
-)
-from osd.methods.shard.uploads import decode_part, part_usage
+from osd.methods.shard.kinds import KINDS, hash_of_record
+from osd.methods.shard.state import PAST, Shard, Watch, shard_method
 
 _BATCH_BYTES = 1 << 20
 
@@ -63,14 +51,8 @@ def export_records(shard: Shard, call: ExportRecords) -> Records:
 
 
 def _count(shard: Shard, record: bytes, value: bytes | None, sign: int) -> None:
-    if not value:
-        return
-    if record[:1] in (HEAD, VERSION):
-        shard.count(decode_head(value), sign)
-    elif record[:1] == PART:
-        shard.add_usage(part_usage(decode_part(value)), sign)
-    elif record[:1] == GARBAGE:
-        shard.add_usage(decode_entry(value).usage, sign)
+    if value and (usage := KINDS[record[:1]].usage):
+        shard.add_usage(usage(value), sign)
 
 
 @shard_method

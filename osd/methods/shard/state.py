@@ -1,17 +1,4 @@
-"""A shard as its methods see it: its bucket, its range of key hashes, its fences and its counts.
-
-| Record                                   | Holds                                      |
-|------------------------------------------|--------------------------------------------|
-| `h` key                                  | the current head, never a delete marker    |
-| `v` key NUL sequence (newest first)      | an older version, or a delete marker       |
-| `n` key                                  | where in `v` the null version is           |
-| `m` key NUL upload                       | a multipart upload                         |
-| `p` key NUL upload number                | one of its parts                           |
-| `b` number, key hash                     | a small file's bytes, or a page of runs    |
-| `g` id, key hash                         | a garbage entry                            |
-| `f` move, `t` move key                   | a move's fence, and the heads it has staged|
-| `s`, `u`                                 | the state, and the ledger                  |
-"""
+"""A shard as its methods see it: its bucket, its range of key hashes, its fences and its counts."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,23 +10,20 @@ from crushstore.errors import BAD_CALL, DAMAGED, MethodError
 from crushstore.namespace.calls.moves import Fence, MoveId
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from crushstore.namespace.model.codes import Signal, refusal
-from crushstore.namespace.model.names import ROOT_ID, key_hash
+from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.objects import shard_end
 from crushstore.namespace.model.records import Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
+from osd.methods.shard.kinds import BODY, FENCE, HEAD_BYTES, LEDGER, STATE, hash_of_record, head_usage
 
-HEAD, VERSION, NULL, UPLOAD, PART, BODY, GARBAGE = b"h", b"v", b"n", b"m", b"p", b"b", b"g"
-FENCE, STAGED, STATE, LEDGER = b"f", b"t", b"s", b"u"
 PAST = b"\xff"  # UTF-8 has no such byte, so a prefix and this sort after every key under the prefix.
 CHORE = b"shard"
 
-HEAD_BYTES = 256  # What a head is taken to cost.
 UNSAVED_PUTS = 256
 _WATCH_RECORDS = 200_000
 
 encode = msgspec.msgpack.Encoder().encode
-decode_head = msgspec.msgpack.Decoder(Head).decode
 
 
 class State(Record):
@@ -65,18 +49,6 @@ class Watch:
     name: str
     low: int
     changed: list[bytes] = field(default_factory=list)
-
-
-def hash_of_record(record: bytes) -> int | None:
-    """The hash of the key that a record belongs to. None if it belongs to the shard itself."""
-    kind = record[:1]
-    if kind in (HEAD, NULL):
-        return key_hash(record[1:])
-    if kind in (BODY, GARBAGE):
-        return int.from_bytes(record[-4:])
-    if kind in (VERSION, UPLOAD, PART):
-        return key_hash(record[1 : record.index(0, 2)])
-    return None
 
 
 def past(prefix: bytes) -> bytes:
@@ -175,11 +147,10 @@ class Shard:
 
     def count(self, head: Head, sign: int) -> None:
         self.changed = self.ledger_changed = True
-        usage = self.usage
-        usage.shard_bytes += sign * (HEAD_BYTES + head.body_bytes)
-        if not (head.delete_marker or head.link or head.file_id == ROOT_ID):
-            usage.files += sign
-            usage.bytes += sign * head.size
+        usage, change = self.usage, head_usage(head)
+        usage.files += sign * change.files
+        usage.bytes += sign * change.bytes
+        usage.shard_bytes += sign * change.shard_bytes
 
     def add_usage(self, change: Usage, sign: int) -> None:
         self.changed = self.ledger_changed = True

@@ -11,15 +11,11 @@ from crushstore.namespace.model.content import Runs
 from crushstore.namespace.model.records import Head, Part, PartListing, Upload, Usage, Written
 from osd.methods.shard import garbage, rules
 from osd.methods.shard.files import check_put
+from osd.methods.shard.kinds import HEAD_BYTES, PART, UPLOAD, decode_part, part_usage
 from osd.methods.shard.slot import Slot, enter
-from osd.methods.shard.state import HEAD_BYTES, PART, UPLOAD, Shard, encode, past, shard_method
+from osd.methods.shard.state import Shard, encode, past, shard_method
 
-decode_part = msgspec.msgpack.Decoder(Part).decode
 decode_upload = msgspec.msgpack.Decoder(Upload).decode
-
-
-def part_usage(part: Part) -> Usage:
-    return Usage(bytes=part.size, shard_bytes=HEAD_BYTES)
 
 
 def _position(slot: Slot, upload_id: str) -> bytes:

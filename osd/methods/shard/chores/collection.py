@@ -2,19 +2,15 @@
 
 import msgspec
 
+from crushstore.namespace.model.garbage import Entry, decode_entry
 from crushstore.namespace.model.records import Record
 from crushstore.wire.call import Call
 from osd.methods.shard import garbage
 from osd.methods.shard.chores.survey import (
     _is_still,
 )
-from osd.methods.shard.garbage import Entry
-from osd.methods.shard.state import (
-    GARBAGE,
-    Shard,
-    past,
-    shard_method,
-)
+from osd.methods.shard.kinds import GARBAGE
+from osd.methods.shard.state import Shard, past, shard_method
 
 
 class GarbagePage(Record):
@@ -46,7 +42,7 @@ def list_garbage(shard: Shard, call: ListGarbage) -> GarbagePage:
     if _is_still(shard):
         return GarbagePage([], None)
     rows = shard.stored.scan(GARBAGE + call.start, past(GARBAGE), call.limit)
-    entries = [(record, garbage.decode_entry(value)) for record, value in rows if shard.owns(record)]
+    entries = [(record, decode_entry(value)) for record, value in rows if shard.owns(record)]
     due = [(record, entry) for record, entry in entries if entry.link or entry.sequence <= call.due_sequence]
     return GarbagePage(due, rows[-1][0][1:] + b"\0" if len(rows) == call.limit else None)
 

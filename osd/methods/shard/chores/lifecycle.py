@@ -1,13 +1,20 @@
 """Applying a bucket's lifecycle rules to one shard."""
 
 from crushstore.namespace.model import lifecycle
+from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.records import Head
 from crushstore.wire.call import Call
 from osd.methods.shard import rules, uploads
+from osd.methods.shard.kinds import HEAD, KINDS, UPLOAD, VERSION, decode_head, key_of_record, kinds_that_are
 from osd.methods.shard.slot import Slot
-from osd.methods.shard.state import HEAD, UPLOAD, VERSION, Shard, covers, decode_head, past, shard_method
+from osd.methods.shard.state import Shard, covers, past, shard_method
 
-_SWEPT = (HEAD, UPLOAD, VERSION)
+SWEPT = kinds_that_are("refused", "swept", "dropped")
+
+
+class _Expiry:
+    action: Action = "expire"
+    actor = None
 
 
 class SweepShard(Call[bytes | None]):
@@ -41,10 +48,15 @@ def _is_version_due(slot: Slot, head: Head) -> bool:
 
 def _sweep(shard: Shard, record: bytes, value: bytes) -> None:
     kind, removed = record[:1], shard.state.phase == "removed"
-    key = record[1:] if kind == HEAD else record[1 : record.index(0, 2)]
-    if any(covers(fence, key) for fence in shard.fences) or not (key[0] or removed):
+    if removed and KINDS[kind].on_removal == "dropped":
+        if usage := KINDS[kind].usage:
+            shard.add_usage(usage(value), -1)
+        shard.delete(record)
         return
-    slot, now_ns = Slot(shard, key), shard.stored.time_ns
+    key = key_of_record(record)
+    if key is None or any(covers(fence, key) for fence in shard.fences) or not (key[0] or removed):
+        return
+    slot, now_ns = Slot(shard, key, _Expiry()), shard.stored.time_ns
     if kind == UPLOAD:
         upload = uploads.decode_upload(value)
         expiry = lifecycle.upload_expiry(shard.settings, upload.key, upload.started_ns)
@@ -65,8 +77,8 @@ def _sweep(shard: Shard, record: bytes, value: bytes) -> None:
 def sweep_shard(shard: Shard, call: SweepShard) -> bytes | None:
     if shard.state.phase not in ("serving", "removed"):
         return None
-    for kind in _SWEPT:
-        if call.start < past(kind):
+    for kind in SWEPT:
+        if call.start < past(kind) and (shard.state.phase == "removed" or kind in (HEAD, UPLOAD, VERSION)):
             rows = shard.stored.scan(max(kind, call.start), past(kind), call.limit)
             for record, value in rows:
                 if shard.spent:

@@ -7,15 +7,9 @@ from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Record, Usage
 from crushstore.wire.call import Call
 from osd.methods.dispatch import CHORE_KEY
-from osd.methods.shard.chores.lifecycle import _SWEPT
-from osd.methods.shard.state import (
-    GARBAGE,
-    LEDGER,
-    STATE,
-    Shard,
-    past,
-    shard_method,
-)
+from osd.methods.shard.chores.lifecycle import SWEPT
+from osd.methods.shard.kinds import LEDGER, STATE, kinds_that_are
+from osd.methods.shard.state import Shard, past, shard_method
 
 _LIFECYCLE_SECONDS = 3600
 
@@ -69,9 +63,9 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         generation, when = stored.memory.get("swept", (0, 0))
         sweep = generation != shard.generation or stored.serving_seconds >= when + interval
     else:
-        sweep = state.phase == "removed" and any(stored.sizes(kind, past(kind), 1) for kind in _SWEPT)
+        sweep = state.phase == "removed" and any(stored.sizes(kind, past(kind), 1) for kind in SWEPT)
     split = serving and shard.too_large and shard.high - shard.low > 1
-    has_garbage = bool(stored.sizes(GARBAGE, past(GARBAGE), 1))
+    awaited = any(stored.sizes(kind, past(kind), 1) for kind in kinds_that_are("awaited"))
     survey = Survey(
         state.info,
         state.low,
@@ -84,7 +78,7 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         _due_sequence(shard),
         again_seconds,
     )
-    if not (shard.fences or state.strays or sweep or split or has_rules or has_garbage):
+    if not (awaited or state.strays or sweep or split or has_rules):
         stored.delete(CHORE_KEY)
         if not serving:
             stored.delete(STATE)

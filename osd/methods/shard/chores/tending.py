@@ -7,6 +7,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.chunks import DeleteChunk
 from crushstore.namespace.calls.editing import DropLink
 from crushstore.namespace.model.codes import Code, Signal
+from crushstore.namespace.model.garbage import Entry
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.moves.buckets import split_shard
@@ -21,7 +22,6 @@ from osd.methods.shard.chores.collection import ClaimGarbage, ForgetGarbage, Lis
 from osd.methods.shard.chores.lifecycle import SweepShard
 from osd.methods.shard.chores.strays import DropStrays
 from osd.methods.shard.chores.survey import Survey, SurveyShard
-from osd.methods.shard.garbage import Entry
 from osd.methods.shard.state import CHORE
 
 TUNING = Tuning()

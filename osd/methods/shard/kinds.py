@@ -1,0 +1,86 @@
+"""The kinds of record in a shard. A new kind is a row of `KINDS`, which splits and a bucket's removal go by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from crushstore.namespace.model.garbage import decode_entry
+from crushstore.namespace.model.names import ROOT_ID, key_hash
+from crushstore.namespace.model.records import Head, Part, Usage
+
+HEAD = b"h"  # key: the current head, never a delete marker.
+VERSION = b"v"  # key NUL sequence, newest first: an older version, or a delete marker.
+NULL = b"n"  # key: where among the versions the null one is.
+UPLOAD = b"m"  # key NUL upload: a multipart upload.
+PART = b"p"  # key NUL upload number: one of its parts.
+BODY = b"b"  # number, key hash: a small file's bytes, or a page of runs.
+GARBAGE = b"g"  # id, key hash: a garbage entry.
+FENCE = b"f"  # move: its fence.
+STAGED = b"t"  # move key: a head that the move has staged.
+STATE = b"s"
+LEDGER = b"u"
+
+HEAD_BYTES = 256  # What a head is taken to cost.
+
+decode_head = msgspec.msgpack.Decoder(Head).decode
+decode_part = msgspec.msgpack.Decoder(Part).decode
+
+
+def head_usage(head: Head) -> Usage:
+    if head.delete_marker or head.link or head.file_id == ROOT_ID:
+        return Usage(0, 0, HEAD_BYTES + head.body_bytes)
+    return Usage(1, head.size, HEAD_BYTES + head.body_bytes)
+
+
+def part_usage(part: Part) -> Usage:
+    return Usage(bytes=part.size, shard_bytes=HEAD_BYTES)
+
+
+@dataclass(frozen=True)
+class Kind:
+    # Where the record's name has its key, or that key's hash. A split hands such records over with their key.
+    place: Literal["key", "key before NUL", "hash at end", "shard's own"]
+    # "refused": a bucket that has one under a user's key cannot be removed. "swept": the sweep undoes it.
+    # "dropped": the sweep deletes it. "awaited": the shard stays until it is gone. "follows": it goes with its owner.
+    on_removal: Literal["refused", "swept", "dropped", "awaited", "follows"]
+    # What a value adds to the ledger, so that a split can count what it hands over.
+    usage: Callable[[bytes], Usage] | None = None
+
+
+KINDS = {
+    HEAD: Kind("key", "refused", lambda value: head_usage(decode_head(value))),
+    VERSION: Kind("key before NUL", "refused", lambda value: head_usage(decode_head(value))),
+    NULL: Kind("key", "follows"),
+    UPLOAD: Kind("key before NUL", "swept"),
+    PART: Kind("key before NUL", "follows", lambda value: part_usage(decode_part(value))),
+    BODY: Kind("hash at end", "follows"),
+    GARBAGE: Kind("hash at end", "awaited", lambda value: decode_entry(value).usage),
+    FENCE: Kind("shard's own", "awaited"),
+    STAGED: Kind("shard's own", "follows"),
+    STATE: Kind("shard's own", "follows"),
+    LEDGER: Kind("shard's own", "follows"),
+}
+
+
+def kinds_that_are(*on_removal: str) -> list[bytes]:
+    return sorted(letter for letter, kind in KINDS.items() if kind.on_removal in on_removal)
+
+
+def key_of_record(record: bytes) -> bytes | None:
+    """None if the record's name holds no key."""
+    match KINDS[record[:1]].place:
+        case "key":
+            return record[1:]
+        case "key before NUL":
+            return record[1 : record.index(0, 2)]  # A shared head's key begins with a NUL.
+    return None
+
+
+def hash_of_record(record: bytes) -> int | None:
+    """The hash of the key that a record belongs to. None if it belongs to the shard itself."""
+    if KINDS[record[:1]].place == "hash at end":
+        return int.from_bytes(record[-4:])
+    key = key_of_record(record)
+    return None if key is None else key_hash(key)
