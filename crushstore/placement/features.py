@@ -18,6 +18,7 @@ class Feature(StrEnum):
 
     GATE = "gate"  # Every program says which features it knows.
     TEAMS = "teams"  # Groups, further keys, shares, and users who may not make buckets.
+    UNDO = "undo"  # Claims on chunks, the trash and snapshots.
 
 
 # What this code knows, and what a new cluster uses from its first map.
