@@ -24,7 +24,8 @@ from crushstore.host.folder import Folder, find
 from crushstore.host.gateway_counters import GatewayCounters, counters_path
 from crushstore.namespace.api import Namespace
 from gateway.http import Application, Request, Response
-from gateway.http.server import Limits, Server
+from gateway.http.limits import Limits
+from gateway.http.server import Server
 from gateway.http.transfers import Transfers
 from gateway.s3.app import S3
 from gateway.s3.request import Service

@@ -5,16 +5,14 @@ import logging
 from collections import deque
 from http import HTTPStatus
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 from urllib.parse import quote
 
 import httptools
 
 from crushstore.errors import CrushstoreError
+from gateway.http.limits import Limits
 from gateway.http.messages import UNTIL_CLOSE, Application, ClientGoneError, Piece, Request, Response
-
-if TYPE_CHECKING:
-    from gateway.http.server import Server
 
 MAX_HEAD_BYTES = 32 << 10
 MAX_HEADERS = 256
@@ -28,6 +26,7 @@ LINGER_SECONDS = 10
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 _CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_PROMISE = b"HTTP/1.1 200 OK\r\nX-Crushstore-Working: yes"
 log = logging.getLogger(__name__)
 
 
@@ -52,12 +51,27 @@ _HEAD_TOO_LARGE = _refusal(
     "RequestHeaderSectionTooLarge",
     f"The request line and headers may take {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} lines.",
 )
+_NO_HOST = _refusal(400, "BadRequest", "An HTTP/1.1 request needs exactly one Host header.")
 _OVERLOADED = _refusal(503, "SlowDown", "The gateway has too many connections. Retry later.")
 _FAILED = _refusal(500, "InternalError", "The gateway failed. Its log has the cause.")
 
 
+class Owner(Protocol):
+    """What a connection needs of its server."""
+
+    limits: Limits
+    closing: bool
+    standing_headers: str
+
+    def admit(self, connection: Connection) -> bool: ...
+
+    def forget(self, connection: Connection) -> None: ...
+
+    def count(self, request: Request, status: int, sent_bytes: int, seconds: float) -> None: ...
+
+
 class Connection(asyncio.Protocol):
-    def __init__(self, server: Server, application: Application) -> None:
+    def __init__(self, server: Owner, application: Application) -> None:
         self._server = server
         self._application = application
         self._parser = httptools.HttpRequestParser(self)
@@ -73,8 +87,9 @@ class Connection(asyncio.Protocol):
         self._reading = True
         self._writing = True
         self._moved_bytes = 0
+        self._promised = False  # The status line is sent, and a header that is only padding is still open.
         self.idle = True
-        # Seconds that the client may still keep us waiting. Only the bytes of a body earn more.
+        # Only the bytes of a body earn more.
         self.patience: float = server.limits.patience_seconds
         self.address = ""
         self.secure = False
@@ -150,6 +165,9 @@ class Connection(asyncio.Protocol):
             self._requests[-1].keep_alive = False
             raise _RefusedError
         if "transfer-encoding" in headers and headers["transfer-encoding"].lower() != "chunked":
+            raise _RefusedError
+        if "," in headers.get("host", ",") and ("host" in headers or parser.get_http_version() != "1.0"):
+            self._refusal = _NO_HOST
             raise _RefusedError
         if parser.should_upgrade():
             return
@@ -239,7 +257,6 @@ class Connection(asyncio.Protocol):
         self._wake()
 
     async def receive(self, least_bytes: int = 1) -> None:
-        """Wait until that much of the running request's body is buffered, or all of it."""
         request = self._requests[0]
         if request.expects_continue and not self._lost:
             request.expects_continue = False
@@ -248,6 +265,10 @@ class Connection(asyncio.Protocol):
             if self._ended or self._refusal:
                 raise ClientGoneError
             await self._wait_for_input()
+
+    def promise_success(self) -> None:
+        self._write(b" " if self._promised else _PROMISE)
+        self._promised = True
 
     async def _serve(self) -> None:
         requests = self._requests
@@ -291,7 +312,7 @@ class Connection(asyncio.Protocol):
         keep_alive = (
             request.keep_alive and request.complete and not self._server.closing and response.length != UNTIL_CLOSE
         )
-        if request.expects_continue and not self._lost:
+        if request.expects_continue and not self._lost and not self._promised:
             if request.complete and response.status < 300:
                 self._transport.write(_CONTINUE)
             else:
@@ -326,7 +347,8 @@ class Connection(asyncio.Protocol):
             "" if status in (204, 304) or response.length == UNTIL_CLOSE else f"Content-Length: {response.length}\r\n"
         )
         ending = "Connection: keep-alive\r\n\r\n" if keep_alive else "Connection: close\r\n\r\n"
-        head = f"{_STATUS_LINES[status]}{self._server.standing_headers}{lines}{length}{ending}".encode("latin-1")
+        start, self._promised = "\r\n" if self._promised else _STATUS_LINES[status], False
+        head = f"{start}{self._server.standing_headers}{lines}{length}{ending}".encode("latin-1")
         body = b"" if headers_only else response.body
         if len(body) <= COALESCE_BYTES:
             self._write(head + body)

@@ -1,10 +1,7 @@
 """Requests and responses. Header text is Latin-1, so that it stands for the bytes on the wire."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from gateway.http.connection import Connection
+from typing import Protocol
 
 Piece = bytes | memoryview
 UNTIL_CLOSE = -1
@@ -12,6 +9,28 @@ UNTIL_CLOSE = -1
 
 class ClientGoneError(Exception):
     """The rest of the body will never come: the client hung up, stalled or broke the framing."""
+
+
+class Peer(Protocol):
+    """The client's connection, as an application sees it."""
+
+    address: str
+    secure: bool
+    patience: float  # Seconds that the client may still keep us waiting.
+
+    @property
+    def stalled_seconds(self) -> float: ...
+
+    async def receive(self, least_bytes: int = 1) -> None:
+        """Wait until that much of the running request's body is buffered, or all of it."""
+
+    def promise_success(self) -> None:
+        """Begin a 200 answer, or send another byte of its head, so that the client does not time out.
+
+        The response's own status is then dropped, and its headers still follow.
+        """
+
+    def abort(self) -> None: ...
 
 
 class Request:
@@ -29,9 +48,7 @@ class Request:
         "target",
     )
 
-    def __init__(
-        self, connection: Connection, method: str, target: str, headers: dict[str, str], keep_alive: bool
-    ) -> None:
+    def __init__(self, connection: Peer, method: str, target: str, headers: dict[str, str], keep_alive: bool) -> None:
         self.connection = connection
         self.method = method
         self.target = target  # Path and query, as sent.

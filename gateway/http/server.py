@@ -6,24 +6,15 @@ import socket
 import ssl
 import time
 from bisect import bisect_left
-from dataclasses import dataclass
 
 from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
 from gateway.http.connection import Connection
 from gateway.http.dates import http_date
+from gateway.http.limits import STALLED_SECONDS, Limits
 from gateway.http.messages import Application, Request
-from gateway.http.transfers import STALLED_SECONDS
 
 TLS_HANDSHAKE_SECONDS = 10
 BACKLOG = 4096
-
-
-@dataclass(frozen=True)
-class Limits:
-    connections: int = 2048
-    patience_seconds: float = 60
-    slowest_bytes_per_second: int = 1024
-    tick_seconds: float = 0.5
 
 
 class Server:

@@ -9,13 +9,12 @@ from time import monotonic
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import Stream
-from gateway.http.connection import Connection
-from gateway.http.messages import Piece
+from gateway.http.limits import STALLED_SECONDS
+from gateway.http.messages import Peer, Piece
 
 SMALL_BYTES = 128 << 10  # A body up to this needs no turn.
 EARNEST_BYTES = 64 << 10  # What a client must have sent before it gets a turn.
 WINDOW_BYTES = 256 << 10
-STALLED_SECONDS = 5
 
 
 class OverloadedError(CrushstoreError):
@@ -40,10 +39,10 @@ class Transfers:
         self._wait_seconds = wait_seconds
         self._last_ended = 0.0
         self._waiting: deque[asyncio.Event] = deque()
-        self._running: dict[asyncio.Event, Connection] = {}
+        self._running: dict[asyncio.Event, Peer] = {}
 
     @asynccontextmanager
-    async def turn(self, connection: Connection, size: int | None, writer: Stream | None = None) -> AsyncIterator[None]:
+    async def turn(self, connection: Peer, size: int | None, writer: Stream | None = None) -> AsyncIterator[None]:
         """If slow clients hold the budget, a `writer` that has not begun is given small chunks and goes ahead."""
         if size is not None and size <= SMALL_BYTES:
             yield

@@ -5,16 +5,25 @@ marked first, and given room first. If its mark is still there then, no other co
 voids this one's room on a shard as it reads it. So two counts never hand out the same room, whichever client stalls.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from crushstore.errors import MethodError
+from crushstore.namespace.calls.files import ShardCall
 from crushstore.namespace.calls.usage import BeginCount, EndCount
 from crushstore.namespace.model.codes import Code, Signal, refusal
+from crushstore.namespace.model.records import Usage
+from crushstore.namespace.routing.session import Session, Table
 from crushstore.tasks import gather_all
 
-if TYPE_CHECKING:
-    from crushstore.namespace.routing.route import Route
-    from crushstore.namespace.routing.session import Table
+
+class Shards(Protocol):
+    """What a count needs of a route."""
+
+    session: Session
+
+    async def call_shard[Result](self, table: Table, shard: str, call: ShardCall[Result]) -> Result: ...
+
+    async def shard_usage(self, table: Table) -> list[Usage]: ...
 
 
 def _exceeded(table: Table, used: int, needed: int) -> MethodError:
@@ -23,14 +32,14 @@ def _exceeded(table: Table, used: int, needed: int) -> MethodError:
     return refusal(Code.QUOTA_EXCEEDED, message)
 
 
-async def check_room(route: Route, table: Table, needed: int) -> None:
+async def check_room(route: Shards, table: Table, needed: int) -> None:
     """Refuse what does not fit now. This disturbs no writer, and promises nothing."""
     quota = table.info.settings.quota_bytes
     if quota is not None and (used := sum(usage.bytes for usage in await route.shard_usage(table))) + needed > quota:
         raise _exceeded(table, used, needed)
 
 
-async def share_room(route: Route, table: Table, needed: int, needy: str) -> bool:
+async def share_room(route: Shards, table: Table, needed: int, needy: str) -> bool:
     """Count the bucket and share its room out, with `needed` for the shard `needy`. False if another count is ahead."""
     quota, seconds = table.info.settings.quota_bytes, route.session.tuning.stall_seconds
     if quota is None:

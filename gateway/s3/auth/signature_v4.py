@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import lru_cache
 from hmac import compare_digest
+from typing import Protocol
 from urllib.parse import quote, unquote_to_bytes
 
 from crushstore.wire.signing import (
@@ -16,10 +17,10 @@ from crushstore.wire.signing import (
     SigningKey,
     canonical_query,
 )
+from gateway.http import Request
 from gateway.http.dates import parse_http_date
 from gateway.s3.documents import parse_integer
 from gateway.s3.errors import S3Error
-from gateway.s3.request import S3Request
 
 MAX_SKEW_SECONDS = 15 * 60
 _TIMESTAMP_FORMAT = "%Y%m%dT%H%M%SZ"
@@ -28,6 +29,17 @@ _HEADER = re.compile(ALGORITHM + r" +Credential=([^, ]+)[, ]+SignedHeaders=([^, 
 _SPACES = re.compile(r"[ \t]+")
 
 signing_key = lru_cache(1024)(SigningKey)
+
+
+class Signed(Protocol):
+    """What a signature covers."""
+
+    http: Request
+    headers: dict[str, str]
+    path: str
+    raw_query: str
+    query: dict[str, str]
+    payload_hash: str | None
 
 
 def mismatch() -> S3Error:
@@ -93,7 +105,7 @@ class Signature:
     __slots__ = ("_headers", "_seconds", "claim", "in_query", "key", "pending", "text", "timestamp")
     key: SigningKey
 
-    def __init__(self, request: S3Request, authorization: str | None) -> None:
+    def __init__(self, request: Signed, authorization: str | None) -> None:
         headers = request.headers
         self.in_query = authorization is None
         self.pending = False
@@ -135,7 +147,7 @@ class Signature:
         if time.time() < seconds - MAX_SKEW_SECONDS:
             raise S3Error("AccessDenied", "Request is not valid yet.")
 
-    def verify(self, request: S3Request, secret_key: str, streams: bool) -> None:
+    def verify(self, request: Signed, secret_key: str, streams: bool) -> None:
         """`streams` says that the operation's body is a file."""
         self.key = signing_key(secret_key, self.claim.scope)
         headers = request.headers
@@ -154,7 +166,7 @@ class Signature:
         elif not self.matches(request, EMPTY_SHA256):
             raise mismatch()
 
-    def matches(self, request: S3Request, payload_hash: str) -> bool:
+    def matches(self, request: Signed, payload_hash: str) -> bool:
         # Most clients send the canonical form. curl signs whatever was typed.
         if not self.in_query and self._signs(request, request.path, request.raw_query, payload_hash):
             return True
@@ -162,7 +174,7 @@ class Signature:
         query = canonical_query(pair for pair in request.query.items() if pair[0] != "X-Amz-Signature")
         return any(self._signs(request, form, query, payload_hash) for form in {path, request.path})
 
-    def _signs(self, request: S3Request, path: str, query: str, payload_hash: str) -> bool:
+    def _signs(self, request: Signed, path: str, query: str, payload_hash: str) -> bool:
         canonical = f"{request.http.method}\n{path}\n{query}\n{self._headers}\n{payload_hash}"
         return same(self.key.sign_request(self.timestamp, canonical.encode("latin-1", "replace")), self.text)
 

@@ -11,11 +11,13 @@ import uvloop
 
 from gateway.http import Response
 from gateway.http.connection import MAX_HEAD_BYTES, READ_AHEAD_BYTES
-from gateway.http.server import Limits, Server
+from gateway.http.limits import Limits
+from gateway.http.server import Server
 from gateway.http.transfers import WINDOW_BYTES, OverloadedError, Transfers
 
 MIB = 1 << 20
 GET = b"GET / HTTP/1.1\r\nHost: h\r\n\r\n"
+PUT = b"PUT / HTTP/1.1\r\nHost: h\r\n"
 
 
 def on_a_loop(test):
@@ -65,32 +67,45 @@ async def until(check):
 
 @on_a_loop
 async def test_pipelined_requests_are_answered_in_order_and_trailers_stay_behind():
-    chunked = b"PUT /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n0\r\nSmuggled: 1\r\n\r\n"
+    chunked = b"PUT /a HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n0\r\nSmuggled: 1\r\n\r\n"
     async with serving() as server:
-        answer = await exchange(server, chunked + b"PUT /b HTTP/1.1\r\nContent-Length: 3\r\n\r\ntwo")
+        answer = await exchange(server, chunked + b"PUT /b HTTP/1.1\r\nHost: h\r\nContent-Length: 3\r\n\r\ntwo")
         assert answer.index(b"one") < answer.index(b"two") and b"smuggled" not in answer
-        assert b"Target: /S%C3%A3o?a=%20" in await exchange(server, "GET /São?a=%20 HTTP/1.1\r\n\r\n".encode())
+        assert b"Target: /S%C3%A3o?a=%20" in await exchange(
+            server, "GET /São?a=%20 HTTP/1.1\r\nHost: h\r\n\r\n".encode()
+        )
 
 
 @pytest.mark.parametrize(
     ("data", "code"),
     [
         (b"nonsense\r\n\r\n", b"BadRequest"),
-        (b"PUT / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", b"BadRequest"),
-        (b"PUT / HTTP/1.1\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", b"BadRequest"),
-        (b"CONNECT h:1 HTTP/1.1\r\n\r\n", b"BadRequest"),
-        (b"GET / HTTP/1.1\r\nA: " + b"x" * MAX_HEAD_BYTES + b"\r\n\r\n", b"TooLarge"),
-        (b"GET / HTTP/1.1\r\nA: " + b"x" * MIB, b"TooLarge"),
+        (
+            PUT + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+            b"BadRequest",
+        ),
+        (PUT + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", b"BadRequest"),
+        (b"CONNECT h:1 HTTP/1.1\r\nHost: h\r\n\r\n", b"BadRequest"),
+        (b"GET / HTTP/1.1\r\nHost: h\r\nA: " + b"x" * MAX_HEAD_BYTES + b"\r\n\r\n", b"TooLarge"),
+        (b"GET / HTTP/1.1\r\nHost: h\r\nA: " + b"x" * MIB, b"TooLarge"),
         (b"GET /" + b"x" * MIB, b"TooLarge"),
-        (b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nA: " + b"x" * MIB, b"TooLarge"),
+        (PUT + b"Transfer-Encoding: chunked\r\n\r\n0\r\nA: " + b"x" * MIB, b"TooLarge"),
+        (b"GET / HTTP/1.1\r\n\r\n", b"one Host"),
+        (b"GET / HTTP/1.1\r\nHost: a\r\nHost: b\r\n\r\n", b"one Host"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 @on_a_loop
 async def test_bad_requests_are_refused(data, code):
     async with serving() as server:
         answer = await exchange(server, data)
         assert answer.startswith(b"HTTP/1.1 400 ") and code in answer
+
+
+@on_a_loop
+async def test_a_health_check_in_http_1_0_needs_no_host():
+    async with serving() as server:
+        assert (await exchange(server, b"GET / HTTP/1.0\r\n\r\n")).startswith(b"HTTP/1.1 200 ")
 
 
 @on_a_loop
@@ -102,7 +117,7 @@ async def test_a_header_cannot_hold_a_line_break():
         assert b"Set-Cookie" not in await exchange(server, GET)
 
 
-@pytest.mark.parametrize("start", [b"", b"GET / HTTP/1.1\r\nA: ", b"PUT / HTTP/1.1\r\nContent-Length: 99999\r\n\r\n"])
+@pytest.mark.parametrize("start", [b"", b"GET / HTTP/1.1\r\nHost: h\r\nA: ", PUT + b"Content-Length: 99999\r\n\r\n"])
 @on_a_loop
 async def test_idle_and_dripping_clients_are_dropped(start):
     async with serving(patience_seconds=0.2, tick_seconds=0.02) as server:
@@ -145,7 +160,7 @@ async def test_a_body_that_nobody_reads_is_not_buffered():
         return Response(403)
 
     async with serving(busy) as server:
-        reader, writer = await server.connect(b"PUT / HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n" + bytes(32 * MIB))
+        reader, writer = await server.connect(PUT + b"Content-Length: 99999999\r\n\r\n" + bytes(32 * MIB))
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(writer.drain(), 0.3)
         await until(lambda: requests)
@@ -178,7 +193,7 @@ async def test_idle_connections_make_way_and_busy_ones_mean_slow_down():
 @on_a_loop
 async def test_closing_lets_a_running_request_finish():
     async with serving() as server:
-        reader, writer = await server.connect(b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\na")
+        reader, writer = await server.connect(PUT + b"Content-Length: 2\r\n\r\na")
         await until(lambda: any(not connection.idle for connection in server.connections))
         closing = asyncio.create_task(server.close(30))
         await until(lambda: server.closing)

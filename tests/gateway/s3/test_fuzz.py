@@ -174,7 +174,8 @@ def test_signatures_and_framing(cluster, raw, bucket, chance):
         starts.append(f"PUT {url.removeprefix(raw.endpoint)} HTTP/1.1\r\nHost: {raw.endpoint[7:]}")
     signed, _ = raw.sign("PUT", f"/{bucket}/key", b"body")
     starts.append("\r\n".join([f"PUT /{bucket}/key HTTP/1.1", *(": ".join(pair) for pair in signed.items())]))
-    starts.append(f"PUT /{bucket}/key HTTP/1.1\r\nAuthorization: AWS {cluster.access_key}:x\r\nDate: 7 Jul 2020 21:53")
+    old = f"Authorization: AWS {cluster.access_key}:x\r\nDate: 7 Jul 2020 21:53"
+    starts.append(f"PUT /{bucket}/key HTTP/1.1\r\nHost: h\r\n{old}")
     endings = ["\r\nContent-Length: 4\r\n\r\nbody", "\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\n\r\n"]
     statuses = set()
     for _ in range(1000 * ROUNDS):
