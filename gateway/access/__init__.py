@@ -1,5 +1,3 @@
-"""Who may do what: owners, bucket policies, ACLs and the public access block, for every front end."""
+"""Moved to the library."""
 
-from gateway.access.decision import AccessDeniedError, Caller, allows, check, owner_of, owner_of_new, refuse_if_blocked
-
-__all__ = ["AccessDeniedError", "Caller", "allows", "check", "owner_of", "owner_of_new", "refuse_if_blocked"]
+from crushstore.access import *  # noqa: F403

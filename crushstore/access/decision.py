@@ -1,0 +1,139 @@
+"""The one decision: a policy's denial wins, then its permission, then ownership and ACLs. The default is no."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from crushstore.access.acl import ACL, Grants, load_grants
+from crushstore.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
+from crushstore.access.conditions import Facts
+from crushstore.access.policy import ARN_PREFIX
+from crushstore.access.rules import OWNER_ENFORCED, OWNER_PREFERRED, Rules, rules_of
+from crushstore.errors import CrushstoreError
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.records import ADMIN, BriefDetails, Head
+from crushstore.wire.dates import iso_seconds
+
+
+class AccessDeniedError(CrushstoreError):
+    """The caller may not do this."""
+
+
+class Origin(Protocol):
+    """The HTTP request that a caller came with."""
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    @property
+    def address(self) -> str: ...
+    @property
+    def secure(self) -> bool: ...
+
+
+class Caller[Via: Origin = Any]:
+    """Who is asking, and how. `user` is None for a request that nobody signed."""
+
+    __slots__ = ("http", "user")
+
+    def __init__(self, http: Via, user: str | None) -> None:
+        self.http = http
+        self.user = user
+
+    def facts(self) -> dict[str, str | list[str]]:
+        """The condition keys of this request. They are gathered only for a bucket that has a policy."""
+        now, user, headers = int(time.time()), self.user, self.http.headers
+        facts: dict[str, str | list[str]] = {
+            "aws:sourceip": self.http.address,
+            "aws:securetransport": "true" if self.http.secure else "false",
+            "aws:currenttime": iso_seconds(now),
+            "aws:epochtime": str(now),
+            "aws:principaltype": "Anonymous" if user is None else "Account",
+        }
+        if user is not None:
+            facts |= dict.fromkeys(("aws:username", "aws:userid", "aws:principalaccount"), user)
+            facts["aws:principalarn"] = f"arn:aws:iam::{user}:root"
+        for key, name in ("aws:referer", "referer"), ("aws:useragent", "user-agent"):
+            if name in headers:
+                facts[key] = headers[name]
+        return facts
+
+
+def owner_of(info: BucketInfo, details: BriefDetails) -> str:
+    return info.owner if details.owner == info.owner or rules_of(info).ownership == OWNER_ENFORCED else details.owner
+
+
+def owner_of_new(info: BucketInfo, user: str | None, *, offered_to_bucket_owner: bool = False) -> str:
+    """Who owns a file that `user` writes."""
+    if user is None or user == info.owner:
+        return info.owner
+    ownership = rules_of(info).ownership
+    taken = ownership == OWNER_ENFORCED or (ownership == OWNER_PREFERRED and offered_to_bucket_owner)
+    return info.owner if taken else user
+
+
+def allows(
+    caller: Caller,
+    info: BucketInfo,
+    action: str,
+    key: str | None = None,
+    head: Head | None = None,
+    facts: Facts | None = None,
+) -> bool:
+    """`key` is None for an action on the bucket. Give `head` for one on an existing file, whose ACL and tags count."""
+    user = caller.user
+    owns_bucket = user == info.owner
+    if owns_bucket and not info.settings.documents and (head is None or head.details.owner == user):
+        return True
+    if owns_bucket and action in POLICY_ACTIONS:
+        return True
+    rules = rules_of(info)
+    verdict = None
+    if rules.policy:
+        known = caller.facts() | dict(facts or {})
+        if head:
+            known |= {f"s3:existingobjecttag/{name}": value for name, value in head.details.tags.items()}
+        resource = ARN_PREFIX + (info.name if key is None else f"{info.name}/{key}")
+        verdict = rules.policy.verdict(user, action, resource, known)
+        if verdict is False:
+            return False
+        if rules.policy.public and rules.block.restrict_public_buckets:
+            verdict = None
+    if rules.ownership == OWNER_ENFORCED:
+        return owns_bucket or bool(verdict)
+    if head is None or action not in FILE_PERMISSIONS:
+        permission = (BUCKET_PERMISSIONS if head else NEW_FILE_PERMISSIONS).get(action)
+        return owns_bucket or bool(verdict) or _granted(rules, rules.grants, user, permission)
+    details = head.details
+    # The bucket's owner, and so the policy, has no say over another user's file. Native clients have no user of
+    # their own, so what they write counts as the owner's too.
+    ours = details.owner in (info.owner, ADMIN)
+    if user == details.owner or (ours and (owns_bucket or verdict)):
+        return True
+    return _granted(rules, load_grants(details.attributes.get(ACL), details.owner), user, FILE_PERMISSIONS[action])
+
+
+def _granted(rules: Rules, grants: Grants, user: str | None, permission: str | None) -> bool:
+    return permission is not None and any(
+        grant.permission in (permission, "FULL_CONTROL")
+        and grant.covers(user)
+        and not (grant.public and rules.block.ignore_public_acls)
+        for grant in grants
+    )
+
+
+def refuse_if_blocked(info: BucketInfo, grants: Grants) -> None:
+    if rules_of(info).block.block_public_acls and any(grant.public for grant in grants):
+        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public ACL.")
+
+
+def check(
+    caller: Caller,
+    info: BucketInfo,
+    action: str,
+    key: str | None = None,
+    head: Head | None = None,
+    facts: Facts | None = None,
+) -> None:
+    if not allows(caller, info, action, key, head, facts):
+        who = "an unsigned request" if caller.user is None else f"user {caller.user}"
+        raise AccessDeniedError(f"Access denied: {who} may not do {action} in bucket {info.name}.")

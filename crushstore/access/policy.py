@@ -1,0 +1,124 @@
+"""Bucket policies, in IAM's language."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from crushstore.access.actions import ACTIONS
+from crushstore.access.conditions import Condition, Facts, MalformedPolicyError, like
+
+MAX_POLICY_BYTES = 20 << 10
+ARN_PREFIX = "arn:aws:s3:::"
+_USER_ARN = re.compile(r"arn:aws:iam::(?:([^:*]+):root|[^:]*:user/([^*]+))")
+
+_Strings = str | list[str]
+_Principal = Literal["*"] | dict[Literal["AWS", "CanonicalUser"], _Strings]
+_Scalar = str | bool | int | float
+
+
+class _Statement(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    effect: Literal["Allow", "Deny"]
+    sid: str = ""
+    principal: _Principal | None = None
+    not_principal: _Principal | None = None
+    action: _Strings | None = None
+    not_action: _Strings | None = None
+    resource: _Strings | None = None
+    not_resource: _Strings | None = None
+    condition: dict[str, dict[str, _Scalar | list[_Scalar]]] = {}
+
+
+class _Document(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    statement: _Statement | list[_Statement]
+    version: Literal["2012-10-17", "2008-10-17"] = "2008-10-17"
+    id: str = ""
+
+
+def _listed(value: _Strings | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
+
+
+def _one_of(name: str, plain: list[str], negated: list[str]) -> tuple[list[str], bool]:
+    if bool(plain) == bool(negated):
+        raise MalformedPolicyError(f"A statement needs either {name} or Not{name}.")
+    return plain or negated, bool(negated)
+
+
+def _users(principal: _Principal | None) -> list[str]:
+    if not isinstance(principal, dict):
+        return _listed(principal)
+    users = []
+    for name in (name for names in principal.values() for name in _listed(names)):
+        if arn := _USER_ARN.fullmatch(name):
+            users.append(arn[1] or arn[2])
+        elif name == "*" or (name and not set(name) & set(":*")):
+            users.append(name)
+        else:
+            raise MalformedPolicyError(f"Invalid principal in policy: {name}")
+    return users
+
+
+def _actions(patterns: list[str]) -> set[str]:
+    actions: set[str] = set()
+    for pattern in {pattern.lower() for pattern in patterns}:
+        matched = {pattern} & ACTIONS or {action for action in ACTIONS if like(action, pattern, {})}
+        if not matched:
+            raise MalformedPolicyError(f"Policy has invalid action: {pattern}")
+        actions |= matched
+    return actions
+
+
+def _texts(values: _Scalar | list[_Scalar]) -> list[str]:
+    listed = values if isinstance(values, list) else [values]
+    return [value if isinstance(value, str) else str(value).lower() for value in listed]
+
+
+class Statement:
+    def __init__(self, source: _Statement, bucket: str) -> None:
+        self.allows = source.effect == "Allow"
+        self._users, self._other_users = _one_of("Principal", _users(source.principal), _users(source.not_principal))
+        if self.allows and self._other_users:
+            raise MalformedPolicyError("NotPrincipal cannot be used with Allow.")
+        patterns, other_actions = _one_of("Action", _listed(source.action), _listed(source.not_action))
+        self._actions = ACTIONS - _actions(patterns) if other_actions else _actions(patterns)
+        self._resources, self._other_resources = _one_of(
+            "Resource", _listed(source.resource), _listed(source.not_resource)
+        )
+        for resource in self._resources:
+            if not like(ARN_PREFIX + bucket, resource.partition("/")[0], {}):
+                raise MalformedPolicyError(f"Policy has a resource outside this bucket: {resource}")
+        self._conditions = [
+            Condition(operator, key, _texts(values))
+            for operator, tests in source.condition.items()
+            for key, values in tests.items()
+        ]
+        self.public = self.allows and "*" in self._users and not any(c.names_callers for c in self._conditions)
+
+    def applies(self, user: str | None, action: str, resource: str, facts: Facts) -> bool:
+        return (
+            action in self._actions
+            and ("*" in self._users or user in self._users) != self._other_users
+            and any(like(resource, pattern, facts) for pattern in self._resources) != self._other_resources
+            and all(condition.holds(facts) for condition in self._conditions)
+        )
+
+
+class Policy:
+    def __init__(self, text: bytes, bucket: str) -> None:
+        if len(text) > MAX_POLICY_BYTES:
+            raise MalformedPolicyError(f"A policy may take {MAX_POLICY_BYTES} bytes.")
+        try:
+            found = msgspec.json.decode(text.decode("utf-8-sig"), type=_Document).statement
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise MalformedPolicyError(f"The policy is not valid: {error}") from None
+        self._statements = [Statement(source, bucket) for source in (found if isinstance(found, list) else [found])]
+        if not self._statements:
+            raise MalformedPolicyError("A policy needs at least one statement.")
+        self.public = any(statement.public for statement in self._statements)
+
+    def verdict(self, user: str | None, action: str, resource: str, facts: Facts) -> bool | None:
+        """False if a statement denies, else True if one allows, else None."""
+        action = action.lower()
+        effects = [each.allows for each in self._statements if each.applies(user, action, resource, facts)]
+        return all(effects) if effects else None
