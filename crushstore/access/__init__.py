@@ -5,9 +5,19 @@ from crushstore.access.decision import (
     Caller,
     allows,
     check,
+    check_may_make_buckets,
     owner_of,
     owner_of_new,
     refuse_if_blocked,
 )
 
-__all__ = ["AccessDeniedError", "Caller", "allows", "check", "owner_of", "owner_of_new", "refuse_if_blocked"]
+__all__ = [
+    "AccessDeniedError",
+    "Caller",
+    "allows",
+    "check",
+    "check_may_make_buckets",
+    "owner_of",
+    "owner_of_new",
+    "refuse_if_blocked",
+]

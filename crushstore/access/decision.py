@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 from crushstore.access.acl import ACL, Grants, load_grants
 from crushstore.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
 from crushstore.access.conditions import Facts
-from crushstore.access.policy import ARN_PREFIX
+from crushstore.access.limits import permits
+from crushstore.access.policy import ARN_PREFIX, principals_of
 from crushstore.access.rules import OWNER_ENFORCED, OWNER_PREFERRED, Rules, rules_of
 from crushstore.errors import CrushstoreError
-from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.bucket_records import BucketInfo, User
 from crushstore.namespace.model.records import ADMIN, BriefDetails, Head
 from crushstore.wire.dates import iso_seconds
 
@@ -30,14 +31,18 @@ class Origin(Protocol):
     def secure(self) -> bool: ...
 
 
-class Caller[Via: Origin = Any]:
-    """Who is asking, and how. `user` is None for a request that nobody signed."""
+class Caller:
+    """Who is asking, and how. `identity` is the user whose key signed, and `user` its name, or both are None."""
 
-    __slots__ = ("http", "user")
+    __slots__ = ("http", "identity", "user")
 
-    def __init__(self, http: Via, user: str | None) -> None:
+    def __init__(self, http: Origin, identity: User | None) -> None:
         self.http = http
-        self.user = user
+        self.sign_in(identity)
+
+    def sign_in(self, identity: User | None) -> None:
+        self.identity = identity
+        self.user = identity.name if identity else None
 
     def facts(self) -> dict[str, str | list[str]]:
         """The condition keys of this request. They are gathered only for a bucket that has a policy."""
@@ -80,7 +85,11 @@ def allows(
     facts: Facts | None = None,
 ) -> bool:
     """`key` is None for an action on the bucket. Give `head` for one on an existing file, whose ACL and tags count."""
-    user = caller.user
+    user, identity = caller.user, caller.identity
+    if identity and identity.limits:
+        listed = "" if key is not None else (caller.facts() | dict(facts or {})).get("s3:prefix", "")
+        if not permits(identity.limits, info.name, action, key, str(listed)):
+            return False
     owns_bucket = user == info.owner
     if owns_bucket and not info.settings.documents and (head is None or head.details.owner == user):
         return True
@@ -93,7 +102,7 @@ def allows(
         if head:
             known |= {f"s3:existingobjecttag/{name}": value for name, value in head.details.tags.items()}
         resource = ARN_PREFIX + (info.name if key is None else f"{info.name}/{key}")
-        verdict = rules.policy.verdict(user, action, resource, known)
+        verdict = rules.policy.verdict(principals_of(identity), action, resource, known)
         if verdict is False:
             return False
         if rules.policy.public and rules.block.restrict_public_buckets:
@@ -104,12 +113,17 @@ def allows(
         permission = (BUCKET_PERMISSIONS if head else NEW_FILE_PERMISSIONS).get(action)
         return owns_bucket or bool(verdict) or _granted(rules, rules.grants, user, permission)
     details = head.details
+    grants = load_grants(details.attributes.get(ACL), details.owner)
+    if rules.team:
+        # Its files are the team's: whoever made one has no more right to it than the policy gives.
+        others = tuple(grant for grant in grants if grant.grantee != details.owner)
+        return owns_bucket or bool(verdict) or _granted(rules, others, user, FILE_PERMISSIONS[action])
     # The bucket's owner, and so the policy, has no say over another user's file. Native clients have no user of
     # their own, so what they write counts as the owner's too.
     ours = details.owner in (info.owner, ADMIN)
     if user == details.owner or (ours and (owns_bucket or verdict)):
         return True
-    return _granted(rules, load_grants(details.attributes.get(ACL), details.owner), user, FILE_PERMISSIONS[action])
+    return _granted(rules, grants, user, FILE_PERMISSIONS[action])
 
 
 def _granted(rules: Rules, grants: Grants, user: str | None, permission: str | None) -> bool:
@@ -135,5 +149,18 @@ def check(
     facts: Facts | None = None,
 ) -> None:
     if not allows(caller, info, action, key, head, facts):
-        who = "an unsigned request" if caller.user is None else f"user {caller.user}"
-        raise AccessDeniedError(f"Access denied: {who} may not do {action} in bucket {info.name}.")
+        raise AccessDeniedError(f"Access denied: {_who(caller)} may not do {action} in bucket {info.name}.")
+
+
+def check_may_make_buckets(caller: Caller) -> User:
+    identity = caller.identity
+    limits = identity.limits if identity else None
+    if not identity or not identity.makes_buckets or (limits and (limits.path or limits.read_only)):
+        raise AccessDeniedError(f"Access denied: {_who(caller)} may not make buckets.")
+    return identity
+
+
+def _who(caller: Caller) -> str:
+    if caller.identity is None:
+        return "an unsigned request"
+    return f"{'this key of ' if caller.identity.limits else ''}user {caller.user}"

@@ -7,10 +7,13 @@ import msgspec
 
 from crushstore.access.actions import ACTIONS
 from crushstore.access.conditions import Condition, Facts, MalformedPolicyError, like
+from crushstore.namespace.model.bucket_records import User
 
 MAX_POLICY_BYTES = 20 << 10
 ARN_PREFIX = "arn:aws:s3:::"
-_USER_ARN = re.compile(r"arn:aws:iam::(?:([^:*]+):root|[^:]*:user/([^*]+))")
+USER_ARN, GROUP_ARN = "arn:aws:iam:::user/", "arn:aws:iam:::group/"
+GROUP_MARK = "group:"  # Before a group's name, among principals. No user's name has a colon.
+_PRINCIPAL_ARN = re.compile(r"arn:aws:iam::(?:([^:*]+):root|[^:]*:user/([^*]+)|[^:]*:group/([^*]+))")
 
 _Strings = str | list[str]
 _Principal = Literal["*"] | dict[Literal["AWS", "CanonicalUser"], _Strings]
@@ -50,13 +53,18 @@ def _users(principal: _Principal | None) -> list[str]:
         return _listed(principal)
     users = []
     for name in (name for names in principal.values() for name in _listed(names)):
-        if arn := _USER_ARN.fullmatch(name):
-            users.append(arn[1] or arn[2])
+        if arn := _PRINCIPAL_ARN.fullmatch(name):
+            users.append(arn[1] or arn[2] or GROUP_MARK + arn[3])
         elif name == "*" or (name and not set(name) & set(":*")):
             users.append(name)
         else:
             raise MalformedPolicyError(f"Invalid principal in policy: {name}")
     return users
+
+
+def principals_of(user: User | None) -> list[str]:
+    """The names by which a statement can mean a caller."""
+    return ["*", user.name, *(GROUP_MARK + group for group in user.groups)] if user else ["*"]
 
 
 def _actions(patterns: list[str]) -> set[str]:
@@ -77,7 +85,9 @@ def _texts(values: _Scalar | list[_Scalar]) -> list[str]:
 class Statement:
     def __init__(self, source: _Statement, bucket: str) -> None:
         self.allows = source.effect == "Allow"
-        self._users, self._other_users = _one_of("Principal", _users(source.principal), _users(source.not_principal))
+        self.principals, self._other_users = _one_of(
+            "Principal", _users(source.principal), _users(source.not_principal)
+        )
         if self.allows and self._other_users:
             raise MalformedPolicyError("NotPrincipal cannot be used with Allow.")
         patterns, other_actions = _one_of("Action", _listed(source.action), _listed(source.not_action))
@@ -93,12 +103,30 @@ class Statement:
             for operator, tests in source.condition.items()
             for key, values in tests.items()
         ]
-        self.public = self.allows and "*" in self._users and not any(c.names_callers for c in self._conditions)
+        self.public = self.allows and "*" in self.principals and not any(c.names_callers for c in self._conditions)
 
-    def applies(self, user: str | None, action: str, resource: str, facts: Facts) -> bool:
+    @property
+    def conditional(self) -> bool:
+        return bool(self._conditions)
+
+    @property
+    def access(self) -> str | None:
+        """The most that it is about. To write is to change anything."""
+        if not all(action.startswith(("s3:get", "s3:list")) for action in self._actions):
+            return "write"
+        if self._actions & {"s3:getobject", "s3:getobjectversion"}:
+            return "read"
+        return "list" if any(action.startswith("s3:listbucket") for action in self._actions) else None
+
+    @property
+    def paths(self) -> list[str]:
+        paths = [resource.removeprefix(ARN_PREFIX) for resource in self._resources]
+        return [f"all but {', '.join(paths)}"] if self._other_resources else paths
+
+    def applies(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool:
         return (
             action in self._actions
-            and ("*" in self._users or user in self._users) != self._other_users
+            and any(name in self.principals for name in principals) != self._other_users
             and any(like(resource, pattern, facts) for pattern in self._resources) != self._other_resources
             and all(condition.holds(facts) for condition in self._conditions)
         )
@@ -112,13 +140,13 @@ class Policy:
             found = msgspec.json.decode(text.decode("utf-8-sig"), type=_Document).statement
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise MalformedPolicyError(f"The policy is not valid: {error}") from None
-        self._statements = [Statement(source, bucket) for source in (found if isinstance(found, list) else [found])]
-        if not self._statements:
+        self.statements = [Statement(source, bucket) for source in (found if isinstance(found, list) else [found])]
+        if not self.statements:
             raise MalformedPolicyError("A policy needs at least one statement.")
-        self.public = any(statement.public for statement in self._statements)
+        self.public = any(statement.public for statement in self.statements)
 
-    def verdict(self, user: str | None, action: str, resource: str, facts: Facts) -> bool | None:
+    def verdict(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool | None:
         """False if a statement denies, else True if one allows, else None."""
         action = action.lower()
-        effects = [each.allows for each in self._statements if each.applies(user, action, resource, facts)]
+        effects = [each.allows for each in self.statements if each.applies(principals, action, resource, facts)]
         return all(effects) if effects else None

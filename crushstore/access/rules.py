@@ -10,6 +10,7 @@ from crushstore.namespace.model.bucket_records import BucketInfo
 POLICY = "policy"
 OWNERSHIP = "ownership"
 PUBLIC_ACCESS_BLOCK = "public-access-block"
+TEAM = "team"  # There from the first share on, so that files stay the team's after the last is revoked.
 
 OWNER_ENFORCED = "BucketOwnerEnforced"
 OWNER_PREFERRED = "BucketOwnerPreferred"
@@ -28,6 +29,7 @@ class Rules:
     def __init__(self, info: BucketInfo) -> None:
         documents = info.settings.documents
         self.policy = Policy(documents[POLICY], info.name) if POLICY in documents else None
+        self.team = TEAM in documents
         self.grants = load_grants(documents.get(ACL), info.owner)
         self.ownership = documents.get(OWNERSHIP, b"").decode() or OBJECT_WRITER
         self.block = msgspec.json.decode(documents.get(PUBLIC_ACCESS_BLOCK, b"{}"), type=PublicAccessBlock)

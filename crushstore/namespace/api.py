@@ -48,9 +48,9 @@ class Namespace:
         table = None if fresh else self.session.tables.get(name)
         return Bucket(self.session, table or await self.session.look_up(name), guard, actor)
 
-    async def list_buckets(self, owner: str | None = None) -> list[BucketInfo]:
-        """In order of name, without `settings.documents`."""
+    async def list_buckets(self, owner: str | None = None, *, documents: tuple[str, ...] = ()) -> list[BucketInfo]:
+        """In order of name, with only the `settings.documents` that are named."""
         infos: list[BucketInfo] = []
-        while page := await self.client.call(REGISTRY, ListBuckets(infos[-1].name if infos else "")):
+        while page := await self.client.call(REGISTRY, ListBuckets(infos[-1].name if infos else "", documents)):
             infos += page
         return [info for info in infos if owner in (None, info.owner)]

@@ -65,11 +65,12 @@ class S3Request(Caller):
         "service",
         "signature",
     )
+    http: Request
 
     def __init__(self, service: Service, http: Request) -> None:
         self.service = service
         self.http = http
-        self.user = None
+        self.user = self.identity = None
         self.signature: Signature | None = None
         self.headers = headers = http.headers
         self.plain = _PLAIN_HEADERS.issuperset(headers)

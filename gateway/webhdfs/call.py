@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.actors import Actor
-from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.bucket_records import BucketInfo, User
 from crushstore.namespace.model.records import Details, Head
 from crushstore.namespace.tree import prefix_of
 from gateway.access import AccessDeniedError, Caller, check, owner_of_new, refuse_if_blocked
@@ -80,7 +80,7 @@ def to_list(key: str, *, deep: bool = False) -> Need:
 class Call:
     bucket: Bucket  # Set unless the path is the root.
 
-    def __init__(self, request: Request, namespace: Namespace, transfers: Transfers, user: str | None) -> None:
+    def __init__(self, request: Request, namespace: Namespace, transfers: Transfers, user: User | None) -> None:
         self.request = request
         self.namespace = namespace
         self.transfers = transfers

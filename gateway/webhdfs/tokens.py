@@ -44,7 +44,7 @@ async def grant(users: Users, request: Request) -> Response:
     return response
 
 
-async def authenticate(users: Users, request: Request) -> str | None:
+async def authenticate(users: Users, request: Request) -> User | None:
     """None for a request with no credentials. Hadoop's `user.name` proves nothing, and is never read."""
     if "authorization" not in request.headers:
         return None
@@ -64,4 +64,4 @@ async def authenticate(users: Users, request: Request) -> str | None:
         user = await _holder(users, access_key, secret_key)
     if user is None:
         raise RemoteError(DENIED, "the key or the token is wrong, or has expired")
-    return user.name
+    return user

@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 async def user_with(request: S3Request, access_key: str) -> User:
     known = 0 < len(access_key) <= 128 and await request.service.namespace.users.by_access_key(access_key)
     if not known:
-        raise S3Error("InvalidAccessKeyId", "No user has this access key.")
+        raise S3Error("InvalidAccessKeyId", "No user has this access key, or it has expired.")
     return known
 
 
@@ -67,4 +67,4 @@ async def authenticate(request: S3Request, streams: bool) -> None:
     else:
         _adopt_query_headers(request)
         return
-    request.user = user.name
+    request.sign_in(user)

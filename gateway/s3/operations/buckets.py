@@ -4,11 +4,12 @@ import re
 
 from msgspec.structs import replace
 
+from crushstore.access import AccessDeniedError, check_may_make_buckets
+from crushstore.access.sharing import buckets_of, folders_of
 from crushstore.errors import MethodError
 from crushstore.host.config import REGION
-from crushstore.namespace.model.bucket_records import BucketSettings
-from crushstore.namespace.model.codes import Code
-from gateway.access import AccessDeniedError
+from crushstore.namespace.model.bucket_records import BucketSettings, User
+from crushstore.namespace.model.codes import Code, refusal
 from gateway.access.acl import ACL, store_grants
 from gateway.access.rules import OWNER_ENFORCED, OWNERSHIP
 from gateway.http import Response
@@ -25,10 +26,10 @@ LOCATION = "location"
 MAX_BUCKETS = 10_000  # In a page.
 
 
-def _signed_user(request: S3Request) -> str:
-    if request.user is None:
+def _signed_user(request: S3Request) -> User:
+    if request.identity is None:
         raise AccessDeniedError("Access denied: this request must be signed.")
-    return request.user
+    return request.identity
 
 
 async def list_buckets(request: S3Request) -> Response:
@@ -37,8 +38,8 @@ async def list_buckets(request: S3Request) -> Response:
     limit = request.number("max-buckets", MAX_BUCKETS)
     if not 1 <= limit <= MAX_BUCKETS:
         raise S3Error("InvalidArgument", f"max-buckets must be from 1 to {MAX_BUCKETS}.")
-    owned = await request.service.namespace.list_buckets(user)
-    found = [info for info in owned if info.name.startswith(prefix) and info.name > after]
+    visible = await buckets_of(request.service.namespace, user)
+    found = [info for info in visible if info.name.startswith(prefix) and info.name > after]
     rows = [
         branch("Bucket", leaves(Name=info.name, CreationDate=iso_seconds(info.created_ns // SECOND_NS)))
         for info in found[:limit]
@@ -46,7 +47,7 @@ async def list_buckets(request: S3Request) -> Response:
     token = make_token(found[limit - 1].name) if len(found) > limit else None
     return xml_response(
         "ListAllMyBucketsResult",
-        person("Owner", user),
+        person("Owner", user.name),
         branch("Buckets", *rows),
         leaves(ContinuationToken=token, Prefix=prefix or None),
     )
@@ -77,10 +78,25 @@ async def _new_settings(request: S3Request, user: str) -> BucketSettings:
     return BucketSettings("enabled" if locked else "off", locked, documents=documents)
 
 
+async def _check_may_make(request: S3Request) -> None:
+    """Tools ask for their bucket before each upload, and must hear that it exists, whoever they are."""
+    try:
+        check_may_make_buckets(request)
+    except AccessDeniedError:
+        try:
+            await request.service.namespace.bucket(request.bucket_name, fresh=True)
+        except MethodError:
+            pass
+        else:
+            raise refusal(Code.BUCKET_EXISTS, f"the bucket {request.bucket_name} already exists") from None
+        raise
+
+
 async def create_bucket(request: S3Request) -> Response:
-    user, namespace, name = _signed_user(request), request.service.namespace, request.bucket_name
+    user, namespace, name = _signed_user(request).name, request.service.namespace, request.bucket_name
     settings = await _new_settings(request, user)
     try:
+        await _check_may_make(request)
         await namespace.create_bucket(name, owner=user, settings=settings)
     except MethodError as error:
         if error.code != Code.BUCKET_EXISTS or (info := (await namespace.bucket(name, fresh=True)).info).owner != user:
@@ -96,8 +112,18 @@ async def create_bucket(request: S3Request) -> Response:
     return Response(200, {"Location": f"/{name}"})
 
 
+async def _documents(request: S3Request, action: str) -> dict[str, bytes]:
+    """Whoever may list one folder of a bucket may learn that the bucket exists, and where."""
+    info, identity = (await request.settled_bucket(None)).info, request.identity
+    if identity and (folders := folders_of(identity, info)) and (identity.limits or identity.name != info.owner):
+        request.check(info, "s3:ListBucket", facts={"s3:prefix": folders[0]})
+    else:
+        request.check(info, action)
+    return info.settings.documents
+
+
 async def head_bucket(request: S3Request) -> Response:
-    documents = (await request.settled_bucket("s3:ListBucket")).info.settings.documents
+    documents = await _documents(request, "s3:ListBucket")
     return Response(200, {"x-amz-bucket-region": documents.get(LOCATION, b"").decode() or REGION})
 
 
@@ -107,7 +133,7 @@ async def delete_bucket(request: S3Request) -> Response:
 
 
 async def get_bucket_location(request: S3Request) -> Response:
-    documents = (await request.settled_bucket("s3:GetBucketLocation")).info.settings.documents
+    documents = await _documents(request, "s3:GetBucketLocation")
     return xml_response("LocationConstraint", documents.get(LOCATION, b"").decode())
 
 

@@ -61,7 +61,7 @@ async def _authenticate(request: S3Request, fields: dict[str, str]) -> None:
         calculated = signature_v2.sign(user.secret_key, policy)
     if not signature_v4.same(calculated, claimed):
         raise signature_v4.mismatch()
-    request.user = user.name
+    request.sign_in(user)
     request.learned |= {"s3:authtype": "POST", "s3:signatureversion": version}
 
 
