@@ -17,6 +17,7 @@ class Feature(StrEnum):
     """The values are stored in the map, so a released one never changes or goes."""
 
     GATE = "gate"  # Every program says which features it knows.
+    EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.
     TEAMS = "teams"  # Groups, further keys, shares, and users who may not make buckets.
     UNDO = "undo"  # Claims on chunks, the trash and snapshots.
 
