@@ -19,6 +19,7 @@ class FlushFile(KeyCall[tuple[Head, str]]):
     """Returns the new head, and the ETag that the file had before."""
 
     effect: ClassVar[Literal["read", "write", "free"]] = "write"
+    action = "flush"
     file_id: int
     edits: list[Edit]
     page_runs: int
@@ -29,13 +30,21 @@ class FlushFile(KeyCall[tuple[Head, str]]):
 
 
 class ShrinkFile(FlushFile):
-    """A flush that only truncates, so it frees space and a full cluster takes it."""
+    """A flush that only truncates or punches holes, so it frees space and a full cluster takes it."""
 
     effect = "free"
+
+
+class CheckRoom(KeyCall[int | None]):
+    """Changes nothing, but is refused as a write of `size` more bytes would be. Returns how many more would fit too."""
+
+    effect = "write"
+    size: int
 
 
 class LockFile(KeyCall[Head]):
     effect = "free"
+    action = "lock"
     file_id: int
     lock: Lock
     release: bool
@@ -45,5 +54,6 @@ class LockFile(KeyCall[Head]):
 
 class DropLink(KeyCall[None]):
     effect = "free"
+    action = "unlink"
     idempotent = True
     link: int

@@ -7,7 +7,9 @@ from collections.abc import Awaitable
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.chunks import WriteChunk
 from crushstore.namespace.calls.files import AbandonBlob, ReserveBlob
+from crushstore.namespace.model.blob_ids import new_blob_id
 from crushstore.namespace.model.objects import chunk_name
+from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.holds import blob_hold
 from crushstore.namespace.routing.route import Route
 from crushstore.tasks import ignore, uncancelled
@@ -19,16 +21,23 @@ class Blob:
     """One task at a time may use it. Each attempt at a write has its own, so no two share a chunk's name."""
 
     def __init__(
-        self, route: Route, key: bytes, size_hint: int = 0, *, counts: bool = True, chunk_bytes: int = 0
+        self,
+        route: Route,
+        key: bytes,
+        size_hint: int = 0,
+        *,
+        counts: bool = True,
+        chunk_bytes: int = 0,
+        edits: Head | None = None,
     ) -> None:
-        self.id = route.client.environment.random.randbytes(16)
+        self.id = new_blob_id(route.client.environment.random, edits)
         self.key = key
         self.chunk_bytes = chunk_bytes or route.session.tuning.chunk_bytes
         self.count = 0
         self._route = route
         self._size_hint = size_hint
         self._counts = counts  # Its bytes add to the file, so a quota may refuse them early.
-        self._bytes = 0
+        self.size = 0
         self._reserved = 0
         self._reserved_at = 0.0
         self._writing: deque[asyncio.Future[None]] = deque()
@@ -38,7 +47,7 @@ class Blob:
     async def add(self, data: bytes | memoryview) -> int:
         """Start writing the next chunk, and return where it starts in the blob."""
         session = self._route.session
-        self._bytes += len(data)
+        self.size += len(data)
         while len(self._writing) >= session.tuning.parallel_chunks:
             await self._wait_for_oldest()
         await self._reserve()
@@ -63,7 +72,7 @@ class Blob:
             count = hinted if hinted > count else count + max(_RESERVE_CHUNKS, count // 4)
         elif now < self._reserved_at + max(1, client.map.settings.garbage_delay_seconds) / 2:
             return
-        expected = max(self._size_hint, self._bytes) if self._counts else 0
+        expected = max(self._size_hint, self.size) if self._counts else 0
         await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
         self._reserved, self._reserved_at = count, now
 
@@ -98,4 +107,4 @@ class Blob:
         """The reservation would do, unless it was collected while this client was paused and chunks came after."""
         await asyncio.gather(*self._writing, return_exceptions=True)
         route = Route(self._route.session, self._route.table)
-        await route.call(AbandonBlob(0, self.key, self.id, self.count, self._bytes))
+        await route.call(AbandonBlob(0, self.key, self.id, self.count, self.size))

@@ -8,7 +8,7 @@ from contextlib import aclosing
 
 from crushstore.namespace.calls.chunks import ReadChunk
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Content, chunk_pieces, clip
+from crushstore.namespace.model.content import Content, Span, chunk_pieces, clip
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import BlockLocation, Found
@@ -125,6 +125,10 @@ class Reader:
         if self.data is not None and start >= 0 and (end is None or end >= 0):
             return self.data[start:end]
         return await read(self._route.session, self.content, start, end)
+
+    def data_ranges(self, start: int = 0, end: int | None = None) -> list[Span]:
+        """The start and the end of each part that is not a hole, in order. It costs no call."""
+        return self.content.data_ranges(start, end)
 
     def blocks(self) -> Iterator[tuple[int, int, str]]:
         """Yield the offset, the length and the object of each piece of the file. The shard stands for holes too."""

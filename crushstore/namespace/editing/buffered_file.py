@@ -3,6 +3,7 @@
 from crushstore.namespace.editing.extents import Extents
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.read_ahead import Budget, ReadAhead
+from crushstore.namespace.model.content import Span, joined
 from crushstore.namespace.model.records import Change, Head
 
 # What an extent is taken to cost besides its bytes, so that a great many tiny ones are bounded too.
@@ -14,7 +15,7 @@ def _cost(extents: Extents) -> int:
 
 
 class BufferedFile:
-    """`write` and `read` may be called at any time. `spill`, `truncate` and `flush` take turns."""
+    """`write` and `read` may be called at any time. `spill`, `truncate`, `punch` and `flush` take turns."""
 
     __slots__ = ("_ahead", "_budget", "_end", "_outside_changes", "_window_bytes", "_windows", "file")
 
@@ -88,6 +89,17 @@ class BufferedFile:
         await self.spill(everything=True)
         self._ahead.clear()
         await self.file.truncate(size)
+
+    async def punch(self, offset: int, length: int) -> None:
+        await self.spill(everything=True)
+        self._ahead.clear()
+        await self.file.punch(offset, length)
+
+    async def data_ranges(self, start: int, end: int) -> list[Span]:
+        indexes = (at for at in self._windows if start // self._window_bytes <= at <= end // self._window_bytes)
+        newer = [(at, at + len(data)) for index in indexes for at, data in self._windows[index].pieces()]
+        clipped = [(max(start, low), min(end, high)) for low, high in newer]
+        return joined(clipped + await self.file.data_ranges(start, end))
 
     async def flush(self, change: Change | None = None) -> Head:
         await self.spill(everything=True)

@@ -13,6 +13,9 @@ from crushstore.namespace.model.records import Details, Found, Head, Page, Run
 END = 1 << 63
 HEAD_RUNS = 8
 MAX_RUNS = 1 << 17  # All of a file's runs travel in one message.
+BLOCK_BYTES = 4096  # The smallest hole that a body has.
+
+Span = tuple[int, int]  # A start and an end.
 
 decode_runs = msgspec.msgpack.Decoder(list[Run]).decode
 _offset = attrgetter("offset")
@@ -31,6 +34,17 @@ def chunk_pieces(run: Run) -> Iterator[tuple[int, int, int, int]]:
         length = min(run.length - done, run.chunk_bytes - inside)
         yield run.offset + done, index, inside, length
         done += length
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """The same bytes in as few spans as can be, in order."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        elif start < end:
+            result.append((start, end))
+    return result
 
 
 @dataclass(slots=True)
@@ -131,6 +145,19 @@ class Content:
         """A copy that is right for this range, and that later edits leave alone."""
         return self.of_runs(self.size, self.body, self.runs.touching(start, end))
 
+    def data_ranges(self, start: int = 0, end: int | None = None) -> list[Span]:
+        """The parts of this range that are not holes. In the body, a block of zeros counts as a hole."""
+        end, body = self.size if end is None else end, self.body
+        blocks = ((at, min(at + BLOCK_BYTES, len(body))) for at in range(0, len(body), BLOCK_BYTES))
+        spans = [(low, high) for low, high in blocks if body.count(0, low, high) < high - low]
+        spans += [(run.offset, run.end) for run in self.runs.touching(start, end)]
+        return joined((max(start, low), min(end, high)) for low, high in spans)
+
+    def suits_body(self, offset: int) -> bool:
+        """Whether bytes at `offset` can join the body, which would store whatever lies between as zeros."""
+        end = len(self.body)
+        return offset <= end or (offset < end + BLOCK_BYTES and not self.runs.touching(end, offset))
+
     def apply(self, edits: Iterable[Edit]) -> None:
         for edit in edits:
             if edit.run:
@@ -143,6 +170,11 @@ class Content:
                 self.runs.cut(edit.offset, end)
                 self.body = self.body[: edit.offset].ljust(edit.offset, b"\0") + edit.data + self.body[end:]
                 self.size = max(self.size, end)
+            elif edit.hole_bytes:
+                end = edit.offset + edit.hole_bytes
+                self.runs.cut(edit.offset, end)
+                rest = self.body[end:]
+                self.body = self.body[: edit.offset] + (rest and bytes(edit.hole_bytes) + rest)
             else:
                 self.runs.cut(edit.offset, END)
                 self.body = self.body[: edit.offset]

@@ -10,6 +10,7 @@ class Tuning:
     patch_bytes: int = 128 << 10  # Writes to an open file that end below this commit with its head.
     parallel_chunks: int = 4  # For one stream.
     total_chunks: int = 12  # Being written, and again being read ahead, by all streams together.
+    open_bytes: int = 16 << 20  # Of small files and small writes, in the memory of all open files together.
     shards: int = 16  # Of a new bucket.
     page_runs: int = 256
     compact_runs: int = 128  # In one chunk's worth of a file.

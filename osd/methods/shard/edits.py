@@ -5,7 +5,8 @@ import hashlib
 import msgspec
 
 from crushstore.errors import BAD_CALL, MethodError
-from crushstore.namespace.calls.editing import DropLink, FlushFile, LockFile, ShrinkFile
+from crushstore.namespace.calls.editing import CheckRoom, DropLink, FlushFile, LockFile, ShrinkFile
+from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import MAX_RUNS, Content, Runs
 from crushstore.namespace.model.locks import blocking_lock, with_lock
@@ -78,6 +79,9 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
     if call.compacts is None:
         shard.require_room(content.size - slot.replaced_bytes(old))
     staged = [edit.run for edit in call.edits if edit.run]
+    if any(first_revision(run.blob, old.file_id) > old.revision + 1 for run in staged):
+        # The file has gone back to a version from before it was opened.
+        raise rules.stale(slot)
     garbage.consume(shard, slot.suffix, staged)
     new = msgspec.structs.replace(old, size=content.size, body_bytes=len(content.body), revision=old.revision + 1)
     if content.body != body:
@@ -96,8 +100,16 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
 @shard_method
 def shrink_file(shard: Shard, call: ShrinkFile) -> tuple[Head, str]:
     if call.creates or any(edit.data or edit.run for edit in call.edits):
-        raise MethodError(BAD_CALL, "only truncations shrink a file")
+        raise MethodError(BAD_CALL, "only truncations and holes shrink a file")
     return flush_file(shard, call)
+
+
+@shard_method
+def check_room(shard: Shard, call: CheckRoom) -> int | None:
+    # A fence on the key is no reason to keep a writer waiting.
+    shard.admit(call.generation)
+    shard.require_room(call.size)
+    return None if shard.settings.quota_bytes is None else max(0, shard.ceiling - shard.usage.bytes - call.size)
 
 
 @shard_method
