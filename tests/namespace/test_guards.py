@@ -237,7 +237,7 @@ def test_a_compaction_goes_onto_any_bytes(patch):
 def test_a_failed_write_is_forgotten(patch):
     @patch.around(OpenFile, "flush")
     def _(flush, file, *rest):
-        file._failure = None
+        file._draft.failure = None
         return flush(file, *rest)
 
 
