@@ -8,7 +8,6 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("up", "deploy.commands.up_down:up", "Create the cluster, or start it again."),
         ("down", "deploy.commands.up_down:down", "Stop everything on this machine. The data stays."),
         ("env", "crushstore.cli.access.users:env", "Print the variables that point S3 clients here."),
-        ("user", "crushstore.cli.access.users:user", "Add, list and remove S3 users, and change their keys."),
         ("status", "crushstore.cli.cluster.status:status", "Show health, capacity and what needs doing."),
         ("wait", "crushstore.cli.cluster.status:wait", "Wait until every copy is where it belongs."),
     ],
@@ -27,6 +26,12 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("sync", "crushstore.cli.files.sync:sync", "Copy only what differs, either way."),
         ("quota", "crushstore.cli.files.quota:quota", "Show or set how much a bucket may hold."),
         ("locate", "crushstore.cli.files.locate:locate", "Show each step from a name to its OSDs."),
+    ],
+    "People": [
+        ("user", "crushstore.cli.access.users:user", "Add, list and remove users, and change their keys."),
+        ("group", "crushstore.cli.access.shares:group", "Name a set of users."),
+        ("share", "crushstore.cli.access.shares:share", "Share a bucket or a folder, and see who can read it."),
+        ("key", "crushstore.cli.access.keys:key", "Give a user further keys that can do less."),
     ],
     "Mounts, images and jobs": [
         ("mount", "fuse_mount.command:mount", "Mount a bucket as a folder."),

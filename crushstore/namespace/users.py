@@ -133,11 +133,11 @@ class Users:
         return user
 
     async def add_key(
-        self, name: str, *, path: str = "", read_only: bool = False, expires_seconds: int | None = None
+        self, name: str, *, path: str | None = None, read_only: bool = False, expires_seconds: int | None = None
     ) -> User:
         """A further key, returned as its user with that key. `path` is a bucket or a folder in one."""
         self._require_teams("a further key")
-        if path:
+        if path is not None:
             bucket, folder = split_path(path)
             check_bucket_name(bucket)
             encode_prefix(folder)
@@ -145,7 +145,9 @@ class Users:
         if expires_seconds is not None and expires_seconds <= 0:
             raise refusal(Code.INVALID_ARGUMENT, "a key must last for at least a second")
         expires_ns = None if expires_seconds is None else self._client.environment.time_ns() + expires_seconds * 10**9
-        return await self._client.call(USERS, AddKey(name, *self._new_keys(), KeyLimits(path, read_only, expires_ns)))
+        return await self._client.call(
+            USERS, AddKey(name, *self._new_keys(), KeyLimits(path or "", read_only, expires_ns))
+        )
 
     async def remove_key(self, access_key: str) -> None:
         self._require_teams("a further key")

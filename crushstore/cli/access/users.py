@@ -1,12 +1,13 @@
 """env and user."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from crushstore.cli.console.options import Directory, Json
-from crushstore.cli.console.output import print_json, print_table
+from crushstore.cli.console.output import counted, note, print_json, print_table
 from crushstore.cli.console.remote import opened
 from crushstore.errors import CrushstoreError
 from crushstore.host.config import REGION
@@ -52,9 +53,9 @@ def _public(found: User) -> dict[str, str]:
     return {"name": found.name, "email": found.email, "access_key": found.access_key}
 
 
-def _show_keys(found: User, json: bool) -> None:
+def show_keys(found: User, json: bool, more: Mapping[str, object] | None = None) -> None:
     if json:
-        print_json(_public(found) | {"secret_key": found.secret_key})
+        print_json(_public(found) | {"secret_key": found.secret_key, **(more or {})})
     else:
         print(f"user:        {found.name}\naccess key:  {found.access_key}\nsecret key:  {found.secret_key}")
 
@@ -66,6 +67,7 @@ async def add(
     *,
     email: Annotated[str, Parameter(help="Lets an ACL name the user by address.")] = "",
     restore: Annotated[bool, Parameter(help="Bring back a removed user, with its files and grants.")] = False,
+    no_buckets: Annotated[bool, Parameter(help="The user cannot make buckets, and has only what is shared.")] = False,
     json: Json = False,
     directory: Directory = None,
 ) -> None:
@@ -74,7 +76,7 @@ async def add(
     Example: `crushstore user add backups --json`
     """
     async with opened(directory) as namespace:
-        _show_keys(await namespace.users.add(name, email, restore=restore), json)
+        show_keys(await namespace.users.add(name, email, restore=restore, makes_buckets=not no_buckets), json)
 
 
 @user.command(name="list")
@@ -109,6 +111,8 @@ async def rotate(name: str, /, *, json: Json = False, directory: Directory = Non
     """
     async with opened(directory) as namespace:
         rotated = await namespace.users.rotate(name)
-    _show_keys(rotated, json)
+        if further := sum(key.name == name for key in await namespace.users.keys()):
+            note(f"{name} still has {counted(further, 'further key')}. See: crushstore key list")
+    show_keys(rotated, json)
     if name == ADMIN:
         save_curl_key(find(directory), rotated.access_key, rotated.secret_key)

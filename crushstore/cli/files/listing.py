@@ -16,7 +16,7 @@ from crushstore.errors import CrushstoreError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.content_types import content_type_of
 from crushstore.namespace.model.names import split_path
-from crushstore.namespace.model.records import NULL_VERSION
+from crushstore.namespace.model.records import NULL_VERSION, Head
 
 ExactBytes = Annotated[bool, Parameter(name=["--bytes", "-b"], help="Show sizes in bytes.")]
 
@@ -104,12 +104,38 @@ async def _used(remote: Remote) -> Used:
     return used
 
 
+async def _used_by_user(remotes: list[Remote]) -> dict[str, Used]:
+    used: dict[str, Used] = {}
+
+    def count(key: str, head: Head) -> None:
+        row = used.setdefault(head.details.owner, Used("", 0, 0))
+        row.files += not key.endswith("/")
+        row.bytes += head.size
+
+    for remote in remotes:
+        if remote.head:
+            count(remote.key, remote.head)
+        if remote.is_folder:
+            async for key, head in remote.bucket.walk(remote.prefix):
+                count(key, head)
+    return dict(sorted(used.items(), key=lambda item: -item[1].bytes))
+
+
+def _print_by_user(used: dict[str, Used], exact: bool, json: bool) -> None:
+    if json:
+        print_json([{"user": user, "files": row.files, "bytes": row.bytes} for user, row in used.items()])
+    else:
+        rows = [(row.bytes if exact else format_bytes(row.bytes), row.files, user) for user, row in used.items()]
+        print_table(("SIZE", "FILES", "USER"), rows)
+
+
 async def du(
     *paths: str,
     recursive: Annotated[bool, Parameter(name=["--recursive", "-r"], help="Also show each entry of a folder.")] = False,
     summary: Annotated[
         bool, Parameter(name=["--summary", "-s"], help="Only the totals, which is the default.")
     ] = False,
+    by_user: Annotated[bool, Parameter(help="One row for each user who owns files there.")] = False,
     exact: ExactBytes = False,
     json: Json = False,
     directory: Directory = None,
@@ -120,7 +146,10 @@ async def du(
     """
     rows = []
     async with opened(directory) as namespace:
-        for remote in await (_buckets(namespace) if _is_root(paths) else find(namespace, paths)):
+        remotes = await (_buckets(namespace) if _is_root(paths) else find(namespace, paths))
+        if by_user:
+            return _print_by_user(await _used_by_user(remotes), exact, json)
+        for remote in remotes:
             if recursive and remote.is_folder and not summary:
                 rows += [await _used(child) async for child in children(remote.bucket, remote.prefix)]
             rows.append(await _used(remote))

@@ -1,4 +1,4 @@
-rule_files: [../../examples/alerts.yml]
+rule_files: [../../../examples/alerts.yml]
 tests:
   - name: a healthy cluster is quiet
     interval: 1m
