@@ -11,6 +11,7 @@ import xxhash
 from msgspec.structs import replace
 
 from crushstore.namespace.editing.buffered_file import BufferedFile
+from crushstore.namespace.model.metadata import with_metadata
 from crushstore.namespace.model.records import Head, Posix
 from fuse_mount.kernel.errors import Refused
 from fuse_mount.kernel.protocol import ATTRIBUTES, PAGE_BYTES, ROOT
@@ -135,13 +136,14 @@ class Nodes:
         self._last_number = ROOT
 
     def posix_of(self, head: Head | None, is_folder: bool) -> Posix:
-        """What came in another way belongs to whoever mounts."""
+        """What came in another way belongs to whoever mounts, unless its metadata says otherwise."""
         posix = head.details.posix if head else None
         if posix and stat.S_ISDIR(posix.mode) == is_folder:
             return posix
         time_ns = head.modified_ns if head else self._created_ns
         mode = stat.S_IFDIR | 0o755 if is_folder else stat.S_IFREG | 0o644
-        return Posix(mode, *self._owner, time_ns, time_ns, time_ns)
+        posix = Posix(mode, *self._owner, time_ns, time_ns, time_ns)
+        return with_metadata(posix, head.details.metadata) if head and head.details.metadata else posix
 
     def take_head(self, node: Node, head: Head | None) -> None:
         node.checked = self._monotonic()

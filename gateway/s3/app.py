@@ -9,7 +9,7 @@ from itertools import count
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.records import ADMIN
 from gateway.http import Request, Response
-from gateway.s3.auth.authentication import authenticate
+from gateway.s3.authentication import authenticate
 from gateway.s3.body.payload import settle_signature
 from gateway.s3.documents import DECLARATION, branch, leaves
 from gateway.s3.errors import S3Error, as_s3_error

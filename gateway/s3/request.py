@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from crushstore.errors import CrushstoreError, MethodError
@@ -13,18 +12,17 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import Head
+from crushstore.namespace.model.records import Found, Head
+from crushstore.wire.signing import UNSIGNED_PAYLOAD
 from gateway.access import AccessDeniedError, Caller, allows, check
 from gateway.access.conditions import HEADER_KEYS, Facts
 from gateway.http import Request
 from gateway.http.transfers import Transfers
+from gateway.s3.auth.signature_v4 import Signature
 from gateway.s3.documents import parse_integer
 from gateway.s3.errors import S3Error
+from gateway.s3.posix import as_object, link_target
 from gateway.s3.target import bucket_of_host, check_key, parse_query, unquote
-
-if TYPE_CHECKING:
-    from gateway.s3.auth.signature_v4 import Signature
-
 
 # A request with no other headers asks for nothing optional, and skips the search for each option.
 _PLAIN_HEADERS = frozenset(
@@ -38,6 +36,8 @@ _HEADER_FACTS = {
     **{name: f"s3:{name}" for name in HEADER_KEYS},
     **{f"x-amz-object-lock-{name}": f"s3:object-lock-{name}" for name in ("mode", "legal-hold", "retain-until-date")},
 }
+# The operations that obey If-Match. On another, the header must not satisfy a policy that demands it.
+_CONDITIONAL = ("GetObject", "HeadObject", "PutObject", "CopyObject", "CompleteMultipartUpload", "DeleteObject")
 _QUERY_FACTS = ("prefix", "delimiter", "max-keys", "versionId")
 _MISSING = (Code.NO_SUCH_KEY, Code.NO_SUCH_VERSION, Code.IS_DELETE_MARKER)
 _bucket_of_host = lru_cache(256)(bucket_of_host)
@@ -103,12 +103,23 @@ class S3Request(Caller):
         facts |= {key: self.headers[name] for name, key in _HEADER_FACTS.items() if name in self.headers}
         if facts.get("s3:if-none-match", "*") != "*":
             del facts["s3:if-none-match"]  # Policies demand it to forbid overwrites, which an ETag would not prevent.
+        if self.http.operation not in _CONDITIONAL:
+            facts.pop("s3:if-match", None)
+        if not self._signs_body():
+            facts["s3:x-amz-content-sha256"] = UNSIGNED_PAYLOAD
         facts |= {f"s3:{name.lower()}": self.query[name] for name in _QUERY_FACTS if name in self.query}
         if self.http.operation in ("PutObject", "CopyObject", "PostObject"):
             facts["s3:objectcreationoperation"] = "true"
         if self.signature:
             facts |= self.signature.facts()
         return facts | self.learned
+
+    def _signs_body(self) -> bool:
+        """Whatever its headers claim. A request that has no body and no version 4 signature has nothing to sign."""
+        if self.signature:
+            return not self.signature.unsigned_body
+        signs_hash = self.user is not None and self.payload_hash is not None and self.http.operation != "PostObject"
+        return signs_hash or self.http.method not in ("PUT", "POST")
 
     @property
     def version(self) -> str | None:
@@ -175,6 +186,8 @@ class S3Request(Caller):
             self._hide_absence(error, bucket.info, key)
             raise
         self._check_file(bucket.info, action, key, version, reader.head)
+        if not reader.head.size and (target := link_target(reader.head)):
+            reader = Reader(bucket, key.encode(), Found(as_object(reader.head), target))
         return bucket, reader
 
     async def head(self, action: str) -> tuple[Bucket, Head]:
@@ -187,7 +200,7 @@ class S3Request(Caller):
             raise
         self._check_file(bucket.info, action, key, version, head)
         bucket.guard = lambda info: self._check_file(info, action, key, version, head)
-        return bucket, head
+        return bucket, head if head.size else as_object(head)
 
     def _check_file(self, info: BucketInfo, action: str, key: str, version: str | None, head: Head) -> None:
         if version is None:

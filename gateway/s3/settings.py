@@ -6,14 +6,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.model.bucket_records import BucketSettings
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from gateway.http import Response
 from gateway.s3.errors import S3Error
 from gateway.s3.request import S3Request
 
 
 async def get_document(request: S3Request, action: str, name: str, missing_code: str) -> bytes:
-    document = (await request.settled_bucket(action)).info.settings.documents.get(name)
+    return document_in((await request.settled_bucket(action)).info, name, missing_code)
+
+
+def document_in(info: BucketInfo, name: str, missing_code: str) -> bytes:
+    document = info.settings.documents.get(name)
     if document is None:
         raise S3Error(missing_code, f"The bucket has no {name} configuration.")
     return document

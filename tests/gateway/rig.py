@@ -104,10 +104,11 @@ def until_closed(connection):
 
 
 @contextmanager
-def another_gateway(cluster, *arguments):
-    """Yield the port of one more gateway process for the cluster."""
+def another_gateway(cluster, *arguments, prelude=""):
+    """Yield the port of one more gateway process for the cluster. It first runs the code `prelude`."""
+    program = f"{prelude}\nfrom gateway.__main__ import main\nmain()"
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        command = [sys.executable, "-P", "-m", "gateway", "--dir", cluster.directory, "--s3-fd", listening.fileno()]
+        command = [sys.executable, "-P", "-c", program, "--dir", cluster.directory, "--s3-fd", listening.fileno()]
         ready, signal = os.pipe()
         command += ["--worker", listening.getsockname()[1], "--ready-fd", signal, *arguments]
         process = subprocess.Popen(list(map(str, command)), pass_fds=[listening.fileno(), signal])

@@ -1,1 +1,1 @@
-"""Who sent a request: signatures and their checks."""
+"""Signatures, and their checks."""

@@ -5,10 +5,9 @@ import time
 from base64 import b64encode
 
 from gateway.http.dates import parse_http_date
-from gateway.s3.auth.signature_v4 import check_skew, mismatch, same
+from gateway.s3.auth.signature_v4 import Signed, check_skew, mismatch, same
 from gateway.s3.documents import parse_integer
 from gateway.s3.errors import S3Error
-from gateway.s3.request import S3Request
 
 _SIGNED_PARAMETERS = frozenset(
     (
@@ -27,7 +26,7 @@ def sign(secret_key: str, text: bytes) -> str:
 
 
 class SignatureV2:
-    def __init__(self, request: S3Request, authorization: str | None) -> None:
+    def __init__(self, request: Signed, authorization: str | None) -> None:
         headers, query = request.headers, request.query
         if authorization is None:
             self.access_key, self._text = query.get("AWSAccessKeyId", ""), query.get("Signature", "")
@@ -44,7 +43,7 @@ class SignatureV2:
             check_skew(parse_http_date(headers.get("x-amz-date", headers.get("date", ""))))
             self._date = "" if "x-amz-date" in headers else headers["date"]
 
-    def verify(self, request: S3Request, secret_key: str) -> None:
+    def verify(self, request: Signed, secret_key: str) -> None:
         headers = request.headers
         lines = [request.http.method, headers.get("content-md5", ""), headers.get("content-type", ""), self._date]
         lines += [f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("x-amz-")]

@@ -36,6 +36,8 @@ class Signed(Protocol):
 
     http: Request
     headers: dict[str, str]
+    hosted: str
+    key: str
     path: str
     raw_query: str
     query: dict[str, str]
@@ -102,13 +104,13 @@ def _header_claim(text: str) -> _Claim:
 class Signature:
     """A request's claim to be signed. `pending` means that it can be checked only once the body is hashed."""
 
-    __slots__ = ("_headers", "_seconds", "claim", "in_query", "key", "pending", "text", "timestamp")
+    __slots__ = ("_headers", "_seconds", "claim", "in_query", "key", "pending", "text", "timestamp", "unsigned_body")
     key: SigningKey
 
     def __init__(self, request: Signed, authorization: str | None) -> None:
         headers = request.headers
         self.in_query = authorization is None
-        self.pending = False
+        self.pending = self.unsigned_body = False
         if authorization is None:
             self._from_query(request.query)
         else:
@@ -155,14 +157,17 @@ class Signature:
             claimed = request.payload_hash or request.query.get("X-Amz-Content-Sha256")
             if claimed and self.matches(request, claimed):
                 request.payload_hash = claimed
-            elif not self.matches(request, UNSIGNED_PAYLOAD):
+            elif self.matches(request, UNSIGNED_PAYLOAD):
+                self.unsigned_body = True
+            else:
                 raise mismatch()
         elif request.payload_hash is not None:
             if not self.matches(request, request.payload_hash):
                 raise mismatch()
         elif "transfer-encoding" in headers or int(headers.get("content-length", 0)):
             # curl names no hash. It signs the body's, or with -T that of an empty body.
-            self.pending = not (streams and self.matches(request, EMPTY_SHA256))
+            self.unsigned_body = streams and self.matches(request, EMPTY_SHA256)
+            self.pending = not self.unsigned_body
         elif not self.matches(request, EMPTY_SHA256):
             raise mismatch()
 

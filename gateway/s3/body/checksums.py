@@ -106,6 +106,11 @@ def claimed_checksum(headers: Mapping[str, str]) -> tuple[str, str] | None:
     return next(((HEADERS[name], headers[name]) for name in names), None)
 
 
+def is_of_nothing(header: str, value: str) -> bool:
+    """Whether the header claims the checksum of an empty body."""
+    return header in HEADERS and decode_base64(value) == ALGORITHMS[HEADERS[header]]().digest()
+
+
 def multipart_kind(algorithm: str, asked: str | None) -> str:
     kinds = [COMPOSITE] * (algorithm != "CRC64NVME") + [FULL_OBJECT] * (algorithm in _CRC_BYTES)
     if asked is not None and asked.upper() not in kinds:

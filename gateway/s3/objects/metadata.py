@@ -3,6 +3,7 @@
 from base64 import b64encode
 from urllib.parse import quote
 
+from crushstore.namespace.model.metadata import POSIX_NAMES, shown_metadata
 from crushstore.namespace.model.records import Details
 from gateway.s3.errors import S3Error
 
@@ -30,7 +31,9 @@ def header_value(text: str) -> str:
 
 def take_metadata(headers: dict[str, str], details: Details) -> None:
     details.metadata = {name[len(PREFIX) :]: _text(value) for name, value in headers.items() if name.startswith(PREFIX)}
-    if sum(len(f"{name}{value}".encode()) for name, value in details.metadata.items()) > MAX_METADATA_BYTES:
+    # What a file shows of its POSIX fields must fit when it is uploaded again.
+    counted = {name: value for name, value in details.metadata.items() if name not in POSIX_NAMES or len(value) > 40}
+    if sum(len(f"{name}{value}".encode()) for name, value in counted.items()) > MAX_METADATA_BYTES:
         raise S3Error("MetadataTooLarge", f"Metadata may take {MAX_METADATA_BYTES} bytes.")
     stored = {name: headers[name] for name in STORED_HEADERS.keys() & headers.keys()}
     if "aws-chunked" in stored.get("content-encoding", ""):
@@ -57,6 +60,6 @@ def metadata_headers(details: Details) -> dict[str, str]:
     stored = details.attributes
     headers = {STORED_HEADERS[name]: stored[name].decode("latin-1") for name in STORED_HEADERS.keys() & stored.keys()}
     # Native clients can store any name.
-    for name, value in details.metadata.items():
+    for name, value in shown_metadata(details).items():
         headers[PREFIX + quote(name.lower(), safe="!#$%&'*+^`|")] = header_value(value)
     return headers

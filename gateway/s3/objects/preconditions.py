@@ -1,7 +1,7 @@
 """Ranges, and the conditions of reads and writes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from crushstore.namespace.model.records import Condition, Head
 from gateway.http.dates import SECOND_NS, parse_http_date
@@ -37,8 +37,13 @@ def bare_etag(text: str) -> str:
     return text.strip().strip('"')
 
 
-def _names(etags: str, head: Head) -> bool:
-    return any(bare_etag(etag.strip().removeprefix("W/")) in ("*", head.etag) for etag in etags.split(","))
+def _even_if_weak(etag: str) -> str:
+    """If-None-Match takes a weak ETag for the strong one. In If-Match it matches nothing."""
+    return bare_etag(etag.strip().removeprefix("W/"))
+
+
+def _names(etags: str, head: Head, bare: Callable[[str], str] = bare_etag) -> bool:
+    return any(bare(etag) in ("*", head.etag) for etag in etags.split(","))
 
 
 def failed() -> S3Error:
@@ -55,7 +60,9 @@ def is_wanted(headers: Mapping[str, str], head: Head, prefix: str = "") -> bool:
     match, none_match = headers.get(prefix + "if-match"), headers.get(prefix + "if-none-match")
     if changed_since("if-unmodified-since") if match is None else not _names(match, head):
         raise failed()
-    return changed_since("if-modified-since") is not False if none_match is None else not _names(none_match, head)
+    if none_match is None:
+        return changed_since("if-modified-since") is not False
+    return not _names(none_match, head, _even_if_weak)
 
 
 def range_still_applies(if_range: str | None, head: Head) -> bool:
@@ -71,5 +78,5 @@ def write_condition(headers: Mapping[str, str]) -> Condition | None:
     return Condition(
         absent=none_match == "*",
         etag=None if match is None else bare_etag(match),
-        not_etag=None if none_match is None or none_match == "*" else bare_etag(none_match),
+        not_etag=None if none_match is None or none_match == "*" else _even_if_weak(none_match),
     )

@@ -5,9 +5,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.model.metadata import with_metadata
+from crushstore.namespace.model.records import ADMIN
 from gateway.access import AccessDeniedError, allows
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
+from gateway.http.keep_alive import keeping_alive
 from gateway.http.messages import Piece
 from gateway.s3.body.checksums import Checksum, algorithm_named
 from gateway.s3.body.payload import MAX_UPLOAD_BYTES, Source
@@ -102,8 +105,13 @@ async def copy_object(request: S3Request) -> Response:
         for name in STORED_HEADERS:
             details.attributes.pop(name, None)
         copy_metadata(head.details, details)
+    elif head.details.posix:
+        details.posix = with_metadata(head.details.posix, details.metadata, trusted=request.user == ADMIN)
     size, old_checksum = layout.size_of(head), layout.checksum_in(head.details.attributes)
-    async with aclosing(plain_bytes(request, original.reader, original.cipher, 0, size)) as pieces:
+    async with (
+        keeping_alive(request.http),
+        aclosing(plain_bytes(request, original.reader, original.cipher, 0, size)) as pieces,
+    ):
         source = _Copied(pieces, size)
         if algorithm := algorithm or (old_checksum.algorithm if old_checksum else None):
             source.compute(algorithm_named(algorithm))
@@ -126,7 +134,10 @@ async def upload_part_copy(request: S3Request) -> Response:
     original = await _open_original(request)
     size, span = layout.size_of(original.reader.head), request.headers.get("x-amz-copy-source-range")
     start, end = (0, size) if span is None else parse_copy_range(span, size)
-    async with aclosing(plain_bytes(request, original.reader, original.cipher, start, end)) as pieces:
+    async with (
+        keeping_alive(request.http),
+        aclosing(plain_bytes(request, original.reader, original.cipher, start, end)) as pieces,
+    ):
         source = _Copied(pieces, end - start)
         bucket, upload, cipher = await prepare_part(request, source)
         if original.cipher or cipher:

@@ -25,6 +25,7 @@ class _Target:
     key: str
     version: str | None
     condition: Condition | None
+    if_match: str | None = None
 
 
 def _condition(etag: str | None, size: str | None, modified: str | None) -> Condition | None:
@@ -42,12 +43,14 @@ def _condition(etag: str | None, size: str | None, modified: str | None) -> Cond
 
 async def _delete(request: S3Request, target: _Target, *, settled: BucketInfo | None = None) -> Deleted:
     key, version, bypass = target.key, target.version, bypasses_governance(request)
+    # Each key of DeleteObjects is judged by its own ETag.
+    facts = {"s3:if-match": target.if_match} if settled and target.if_match is not None else {}
 
     def decide(info: BucketInfo) -> None:
         if version is None:
-            request.check(info, "s3:DeleteObject", key)
+            request.check(info, "s3:DeleteObject", key, None, facts)
         else:
-            request.check(info, "s3:DeleteObjectVersion", key, None, {"s3:versionid": version})
+            request.check(info, "s3:DeleteObjectVersion", key, None, facts | {"s3:versionid": version})
         if bypass and version is not None and info.settings.object_lock:
             request.check(info, "s3:BypassGovernanceRetention", key)
 
@@ -74,7 +77,7 @@ async def delete_object(request: S3Request) -> Response:
 def _target(node: Node) -> _Target:
     node.only("Key", "VersionId", "ETag", "Size", "LastModifiedTime")
     condition = _condition(node.text("ETag"), node.text("Size"), node.text("LastModifiedTime"))
-    return _Target(node.child("Key").value, node.text("VersionId") or None, condition)
+    return _Target(node.child("Key").value, node.text("VersionId") or None, condition, node.text("ETag"))
 
 
 async def delete_objects(request: S3Request) -> Response:

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from crushstore.wire.signing import ALGORITHM
 from gateway.http import Response
 from gateway.s3.auth import signature_v2, signature_v4
-from gateway.s3.auth.authentication import as_header, user_with
+from gateway.s3.authentication import as_header, user_with
 from gateway.s3.body.form_data import FormReader
 from gateway.s3.body.form_policy import check_form
 from gateway.s3.body.payload import MAX_UPLOAD_BYTES, Source

@@ -14,7 +14,7 @@ from gateway.s3.errors import S3Error, not_implemented
 from gateway.s3.operations.object_lock import LATEST_NS
 from gateway.s3.operations.tags import tags_in
 from gateway.s3.request import S3Request
-from gateway.s3.settings import delete_document, get_document, set_document
+from gateway.s3.settings import delete_document, document_in, set_document
 from gateway.s3.target import check_key
 
 LIFECYCLE = "lifecycle"
@@ -22,6 +22,9 @@ MAX_RULES = 1000
 MAX_BYTES = 512 << 10
 MAX_ID_CHARACTERS = 255
 MAX_DAYS = 1_000_000
+# It is about transitions, which are refused. Terraform waits until it reads back what it wrote.
+_MINIMUM = "x-amz-transition-default-minimum-object-size"
+_MINIMUMS = ("all_storage_classes_128K", "varies_by_storage_class")
 _FILTERS = ("Prefix", "Tag", "ObjectSizeGreaterThan", "ObjectSizeLessThan")
 _ACTIONS = ("Expiration", "NoncurrentVersionExpiration", "AbortIncompleteMultipartUpload")
 _TRANSITIONS = ("Transition", "NoncurrentVersionTransition")
@@ -60,10 +63,14 @@ def _filter(rule: Node) -> Node:
     """The element whose children are the rule's filters."""
     node = rule.optional("Filter")
     if node is None:
+        if "Prefix" not in rule.names:
+            raise malformed("a rule needs a Filter. An empty one covers the whole bucket")
         return rule
     if "Prefix" in rule.names or len(node.only(*_FILTERS, "And").names) > 1:
         raise malformed("a rule has one filter, and several go inside And")
-    return (node.optional("And") or node).only(*_FILTERS)
+    if (several := node.optional("And")) and not several.names:
+        raise malformed("And needs at least one filter")
+    return (several or node).only(*_FILTERS)
 
 
 def _rule(node: Node, rule_id: str) -> LifecycleRule:
@@ -105,6 +112,9 @@ async def put_bucket_lifecycle(request: S3Request) -> Response:
     nodes = root.only("Rule").all("Rule")
     if not 1 <= len(nodes) <= MAX_RULES:
         raise malformed(f"there must be from 1 to {MAX_RULES} rules")
+    minimum = request.headers.get(_MINIMUM, _MINIMUMS[0])
+    if minimum not in _MINIMUMS:
+        raise S3Error("InvalidArgument", f"{_MINIMUM} must be {' or '.join(_MINIMUMS)}.")
     enabled, written = [], {}
     for node in nodes:
         rule_id = node.text("ID") or uuid.uuid4().hex
@@ -116,12 +126,19 @@ async def put_bucket_lifecycle(request: S3Request) -> Response:
         others = [child for name in dict.fromkeys(node.names) if name != "ID" for child in node.all(name)]
         written[rule_id] = branch("Rule", leaf("ID", rule_id), serialize(others))
     await set_document(bucket, LIFECYCLE, "".join(written.values()).encode(), lifecycle=tuple(enabled))
-    return Response()
+    if minimum != _minimum(bucket.info):
+        await set_document(bucket, _MINIMUM, None if minimum == _MINIMUMS[0] else minimum.encode())
+    return Response(200, {_MINIMUM: minimum})
+
+
+def _minimum(info: BucketInfo) -> str:
+    return info.settings.documents.get(_MINIMUM, b"").decode() or _MINIMUMS[0]
 
 
 async def get_bucket_lifecycle(request: S3Request) -> Response:
-    rules = await get_document(request, "s3:GetLifecycleConfiguration", LIFECYCLE, "NoSuchLifecycleConfiguration")
-    return xml_response("LifecycleConfiguration", rules.decode())
+    info = (await request.settled_bucket("s3:GetLifecycleConfiguration")).info
+    rules = document_in(info, LIFECYCLE, "NoSuchLifecycleConfiguration")
+    return xml_response("LifecycleConfiguration", rules.decode(), headers={_MINIMUM: _minimum(info)})
 
 
 async def delete_bucket_lifecycle(request: S3Request) -> Response:

@@ -14,6 +14,7 @@ from gateway.s3.documents import branch, escape, leaf, leaves, needs_escape, per
 from gateway.s3.errors import S3Error
 from gateway.s3.objects.layout import size_of
 from gateway.s3.operations.multipart import describe_upload
+from gateway.s3.posix import as_object
 from gateway.s3.request import S3Request
 
 MAX_KEYS = 1000
@@ -55,7 +56,7 @@ class _Page:
         )
 
     def contents(self, files: Sequence[tuple[str, Brief]], owners_in: BucketInfo | None) -> list[str]:
-        heads = [head for _, head in files]
+        heads = [as_object(head) if type(head) is Head else head for _, head in files]
         names, etags = self.names([key for key, _ in files]), _escaped([head.etag for head in heads])
         return [
             f"<Contents><Key>{name}</Key><LastModified>{iso_seconds(head.modified_ns // SECOND_NS)}</LastModified>"
@@ -123,7 +124,7 @@ async def list_object_versions(request: S3Request) -> Response:
     )
     rows = []
     for name, version in zip(page.names([each.key for each in found.versions]), found.versions, strict=True):
-        head = version.head
+        head = as_object(version.head)
         row = (
             f"<Key>{name}</Key><VersionId>{head.version}</VersionId>"
             f"<IsLatest>{'true' if version.latest else 'false'}</IsLatest>"

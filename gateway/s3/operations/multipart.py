@@ -9,11 +9,13 @@ from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.etags import PART_ETAG, multipart_etag
 from crushstore.namespace.model.records import Details, Part, Upload, Written
 from gateway.access import allows, owner_of, refuse_if_blocked
 from gateway.access.acl import ACL, load_grants
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, iso_seconds
+from gateway.http.keep_alive import keeping_alive
 from gateway.s3.body import checksums
 from gateway.s3.body.payload import MAX_LIST_DOCUMENT_BYTES, Source, file_payload, read_body
 from gateway.s3.documents import Node, branch, leaf, leaves, malformed, parse_xml, person, xml_response
@@ -231,7 +233,11 @@ async def _completed_before(request: S3Request, bucket: Bucket, named: list[_Nam
             raise
     else:
         table = layout.part_table(head)
-        if table and (table.upload_id, table.numbers) == (request.query["uploadId"], [each.number for each in named]):
+        if table and table.upload_id == request.query["uploadId"]:
+            etags = [each.etag for each in named]
+            same = table.numbers == [each.number for each in named] and all(map(PART_ETAG.fullmatch, etags))
+            if not same or multipart_etag(etags) != head.etag:
+                raise S3Error("InvalidPart", "The upload was completed with other parts.")
             return Written(head.file_id, head.etag, head.modified_ns, head.version), head.size, head.details
     raise S3Error("NoSuchUpload", "The upload does not exist. It may have been aborted or completed.")
 
@@ -260,7 +266,8 @@ async def complete_multipart_upload(request: S3Request) -> Response:
         parts = await _find_parts(bucket, upload, named)
         details, size = _finished_details(request, upload, parts), sum(part.size for part in parts)
         pairs = [(part.number, part.etag) for part in parts]
-        written = await bucket.uploads.complete(key, upload.id, pairs, details=details, condition=condition)
+        async with keeping_alive(request.http):
+            written = await bucket.uploads.complete(key, upload.id, pairs, details=details, condition=condition)
     except MethodError as error:
         if error.code != Code.NO_SUCH_UPLOAD:
             raise

@@ -11,7 +11,7 @@ from gateway.access import allows
 from gateway.http import Response
 from gateway.http.dates import SECOND_NS, http_date
 from gateway.http.messages import Piece
-from gateway.s3.auth.authentication import as_header
+from gateway.s3.authentication import as_header
 from gateway.s3.body.checksums import Checksum
 from gateway.s3.documents import branch, leaf, leaves, xml_response
 from gateway.s3.errors import S3Error
@@ -51,7 +51,7 @@ def _object_headers(request: S3Request, info: BucketInfo, head: Head) -> dict[st
         "Content-Type": header_value(content_type_of(request.key, head)),
         "Accept-Ranges": "bytes",
     }
-    if details.attributes or details.metadata:
+    if details.attributes or details.metadata or details.posix:
         headers |= metadata_headers(details)
     if settings.versioning != "off":
         headers["x-amz-version-id"] = head.version

@@ -16,6 +16,7 @@ from gateway.s3.objects.encryption import Cipher, Sealer, new_cipher, sealed_siz
 from gateway.s3.objects.metadata import content_type_in, take_metadata
 from gateway.s3.objects.preconditions import write_condition
 from gateway.s3.operations import acls, lifecycle, object_lock, tags
+from gateway.s3.posix import take_posix
 from gateway.s3.request import S3Request
 
 
@@ -32,6 +33,7 @@ async def prepare(request: S3Request, copied_tags: dict[str, str] | None = None)
         return (await request.guarded_bucket(decide_plain))[0], details
 
     take_metadata(headers, details)
+    take_posix(key, request.user, details)
     actions = ["s3:PutObject", *object_lock.take_lock(request, details)]
     if copied_tags is not None or "x-amz-tagging" in headers:
         details.tags = tags.parse_tag_header(headers["x-amz-tagging"]) if copied_tags is None else copied_tags
@@ -83,6 +85,8 @@ async def store(
         data = await source.whole()
         digest = md5(data).digest()
         source.verify_md5(digest)
+        if details.metadata:
+            take_posix(key, request.user, details, data)
         if source.checksum:
             details.attributes[layout.CHECKSUM] = layout.encode_checksum(source.checksum)
         written = await bucket.put(key, data, details, condition=condition, etag=digest.hex())

@@ -10,6 +10,7 @@ from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import MAX_RUNS, Content, Runs
 from crushstore.namespace.model.locks import blocking_lock, with_lock
+from crushstore.namespace.model.metadata import still_true
 from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, Details, Head
 from osd.methods.shard import garbage, rules
 from osd.methods.shard.slot import Slot, enter
@@ -39,6 +40,8 @@ def _renew_details(slot: Slot, new: Head, call: FlushFile, content: Content) -> 
     details.attributes = {
         name: value for name, value in details.attributes.items() if not name.startswith(CONTENT_ATTRIBUTES)
     }
+    if details.metadata and not call.creates:
+        details.metadata = still_true(details.metadata)
     if details.posix and call.edits:
         details.posix = msgspec.structs.replace(details.posix, mtime_ns=new.modified_ns, ctime_ns=new.modified_ns)
     if call.change:

@@ -5,7 +5,7 @@ import re
 from crushstore.namespace.model.bucket_records import User
 from gateway.s3.auth.signature_v2 import SignatureV2
 from gateway.s3.auth.signature_v4 import Signature
-from gateway.s3.body.checksums import HEADERS as CHECKSUM_HEADERS
+from gateway.s3.body.checksums import is_of_nothing
 from gateway.s3.errors import S3Error
 from gateway.s3.request import S3Request
 
@@ -35,7 +35,7 @@ def _adopt_query_headers(request: S3Request) -> None:
     for name, value in request.query.items():
         lower = name.lower()
         # SDKs presign an upload with the checksum of an empty body, since they have not seen the real one.
-        placeholder = request.signature and lower in CHECKSUM_HEADERS and not value.strip("A=")
+        placeholder = request.signature and is_of_nothing(lower, value)
         if lower.startswith("x-amz-") and lower not in _SIGNING_PARAMETERS and not placeholder:
             request.headers[lower] = as_header(lower, value)
             request.plain = False
