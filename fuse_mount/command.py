@@ -60,8 +60,7 @@ def mount(
     cluster = find(directory)
     cluster.config()
     place = Path(os.path.realpath(place))
-    if cluster.path.resolve().is_relative_to(place):
-        raise CrushstoreError(f"a mount on {place} would hide the cluster's own folder, {cluster.path}")
+    cluster.check_mount_point(place)
     release = fork(cluster.logs / f"mount.{name.replace('/', '')}.log") if detach else None
     logging.basicConfig(format="%(asctime)s %(message)s")
     reuse_large_buffers()

@@ -19,7 +19,7 @@ import uvloop
 
 from crushstore.allocator import reuse_large_buffers
 from crushstore.folder import new_client
-from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.config import EXIT_DO_NOT_RESTART, HEARTBEAT_SECONDS
 from crushstore.host.folder import Folder, find
 from crushstore.host.gateway_counters import GatewayCounters, counters_path
 from crushstore.namespace.api import Namespace
@@ -93,6 +93,12 @@ async def _publish_counters(server: Server, folder: Folder, worker: int) -> None
         await asyncio.sleep(1)
 
 
+async def _beat() -> None:
+    while True:
+        print(flush=True)
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+
+
 async def _run(arguments: argparse.Namespace) -> None:
     folder, tls = find(arguments.dir), _tls(arguments.cert, arguments.key)
     client = new_client(folder)
@@ -109,6 +115,8 @@ async def _run(arguments: argparse.Namespace) -> None:
         if arguments.webhdfs_fd is not None:
             webhdfs = _lazy_webhdfs(namespace, folder, transfers)
             await server.listen(socket.socket(fileno=arguments.webhdfs_fd), webhdfs, tls)
+        beating = asyncio.create_task(_beat())
+        await asyncio.sleep(0)
         gc.freeze()
         gc.set_threshold(20_000)
         if arguments.ready_fd is not None:
@@ -118,6 +126,7 @@ async def _run(arguments: argparse.Namespace) -> None:
         await stopping.wait()
         await server.close(GRACE_SECONDS)
         publishing.cancel()
+        beating.cancel()
         counters_path(folder, arguments.worker).unlink(missing_ok=True)
 
 

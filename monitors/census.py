@@ -1,10 +1,11 @@
 """The state of every PG, from the map and the primaries' latest reports. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from crushstore.admin.status import PG_LETTERS, PgCounts, Survives
+from crushstore.placement.cluster_map import Osd
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, PgReport
 
@@ -64,7 +65,7 @@ class Census:
         osds = self.layout.map.osds
         homes = [[osds[osd] for osd in live] for live in {frozenset(self.live_members(pg)) for pg in self.layout.pgs}]
         copies = min(len(home) for home in homes)
-        drives = min(len({(osd.host, osd.drive) for osd in home}) for home in homes)
+        drives = min(separate_drives(home) for home in homes)
         hosts = min(len({osd.host for osd in home}) for home in homes)
         racks = min(len({osd.rack for osd in home}) for home in homes)
         if not copies:
@@ -72,13 +73,23 @@ class Census:
         if copies == 1:
             summary = "Some data has only one live copy, so it would not survive the loss of an OSD or a drive."
         elif drives == 1:
-            one_drive = len({(osd.host, osd.drive) for osd in osds.values()}) == 1
+            one_drive = separate_drives(osds.values()) == 1
             cause = f"All {len(osds)} OSDs are on one drive" if one_drive else "Some data has every copy on one drive"
             summary = f"{cause}: the data would survive losing {_any(copies - 1, 'OSD')}, but not that drive."
         else:
             losses = [_any(n - 1, noun) for n, noun in ((drives, "drive"), (hosts, "host"), (racks, "rack")) if n > 1]
             summary = f"The data would survive losing {' or '.join(losses)}{', but not a host' if hosts == 1 else ''}."
         return Survives(copies - 1, drives - 1, hosts - 1, racks - 1, summary)
+
+
+def separate_drives(osds: Iterable[Osd]) -> int:
+    """Volumes that have a drive in common count once."""
+    groups: list[set[tuple[str, str]]] = []
+    for osd in osds:
+        own = {(osd.host, drive) for drive in osd.drive.split("+")}
+        joined = own.union(*(group for group in groups if group & own))
+        groups = [*(group for group in groups if not group & own), joined]
+    return len(groups)
 
 
 def _any(count: int, noun: str) -> str:

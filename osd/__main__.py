@@ -16,6 +16,7 @@ from crushstore.errors import CrushstoreError
 from crushstore.folder import new_client
 from crushstore.host import locks
 from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.drives import drive_of
 from crushstore.host.folder import Folder, find
 from osd import folder as osd_folder
 from osd.daemon import Daemon
@@ -44,9 +45,7 @@ async def serve(folder: Folder, osd_id: int, path: Path) -> None:
     if local is None:
         raise CrushstoreError(f"host {config.host} has no osd.{osd_id}")
     identity = _own(path, config.cluster, osd_id)
-    daemon = Daemon(
-        new_client(folder), FolderDisk(path), identity, config.osd_address(local), osd_folder.drive_of(path)
-    )
+    daemon = Daemon(new_client(folder), FolderDisk(path), identity, config.osd_address(local), drive_of(path))
     reuse_large_buffers()
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)

@@ -1,6 +1,5 @@
 """An OSD's folder: whose it is, and making a new one."""
 
-import os
 import secrets
 from pathlib import Path
 
@@ -73,17 +72,3 @@ def read_map(path: Path) -> ClusterMap | None:
     database.close()
     disk.close()
     return stored
-
-
-def drive_of(path: Path) -> str:
-    """Name the device under a path. Partitions of one drive fail together, so they get the drive's name."""
-    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    device = existing.stat().st_dev
-    number = f"{os.major(device)}:{os.minor(device)}"
-    block = Path("/sys/dev/block", number)
-    if not block.exists():
-        return number
-    block = block.resolve()
-    while len(below := list(block.glob("slaves/*"))) == 1:  # A logical or encrypted volume on one device.
-        block = below[0].resolve()
-    return block.parent.name if (block / "partition").exists() else block.name

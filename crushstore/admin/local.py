@@ -11,7 +11,8 @@ async def add_local_facts(folder: Folder, status: Status) -> None:
         daemons = {daemon.name: daemon for daemon in await supervisor.daemons(folder)}
     except CrushstoreError:
         daemons = {}  # A host that is only a client has no supervisor.
-    paths = {osd.id: folder.data_path(osd) for osd in folder.config().osds}
+    config = folder.config()
+    paths = {osd.id: folder.data_path(osd) for osd in config.osds}
     for osd in status.osds:
         if osd.id in paths:
             osd.data_dir = str(paths[osd.id])
@@ -28,3 +29,10 @@ async def add_local_facts(folder: Folder, status: Status) -> None:
             )
             if status.health == "ok" and not is_osd:
                 status.health = "warning"
+    if config.certificate or config.address:
+        from crushstore.host.certificates import invalid_certificates  # Slow to import.
+
+        action = "Check the clock. The cluster renews its own. Replace one of yours, and run: crushstore restart"
+        for path, why in invalid_certificates(folder):
+            status.problems.insert(0, Problem("certificate_invalid", "error", f"Clients refuse {path}", why, action))
+            status.health = "error"

@@ -18,6 +18,8 @@ REGION = "us-east-1"
 WEBHDFS_TOKEN_PATH = "/oauth2/token"
 # A daemon that exits with this is not restarted, and its last line on stderr says why. It is EX_CONFIG.
 EXIT_DO_NOT_RESTART = 78
+# A daemon that has once printed an empty line prints one this often, or the supervisor takes it for hung.
+HEARTBEAT_SECONDS = 1.0
 
 
 class LocalOsd(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -76,6 +76,17 @@ class Folder:
     def data_path(self, osd: LocalOsd) -> Path:
         return self.path / osd.path
 
+    def check_mount_point(self, place: Path) -> None:
+        """Refuse a place where a mount would hide files that the daemons need. It must be a real path."""
+        if self.path.resolve().is_relative_to(place):
+            raise CrushstoreError(f"a mount on {place} would hide the cluster's own folder, {self.path}")
+        osds = self.config().osds if self.has_cluster() else ()
+        needed = {self.data_path(osd): f"the folder of osd.{osd.id}" for osd in osds}
+        needed |= dict.fromkeys((self.run, self.logs, self.monitor, self.tls), "the cluster's own folder")
+        for path, what in needed.items():
+            if any(each.is_relative_to(place) or place.is_relative_to(each) for each in (path, path.resolve())):
+                raise CrushstoreError(f"a mount on {place} would hide files in {what}, {path}")
+
     def has_cluster(self) -> bool:
         return (self.path / CONFIG_NAME).exists()
 

@@ -18,7 +18,7 @@ HOST_UNIT = """\
 Description=crushstore
 Wants=network-online.target
 After=network-online.target
-RequiresMountsFor={folder}
+RequiresMountsFor={folders}
 StartLimitIntervalSec=0
 
 [Service]
@@ -29,6 +29,8 @@ RestartSec=5
 TimeoutStartSec=180
 # The supervisor stops its daemons itself, in order.
 KillMode=mixed
+# The supervisor restarts a daemon that the kernel killed for memory. By default systemd would stop all the others.
+OOMPolicy=continue
 TimeoutStopSec=180
 
 [Install]
@@ -40,6 +42,7 @@ MOUNT_UNIT = """\
 Description=crushstore bucket {bucket}
 Requires={host_unit}
 After={host_unit}
+RequiresMountsFor={parent}
 StartLimitIntervalSec=0
 
 [Service]
@@ -73,7 +76,11 @@ def units(folder: Folder, name: str, mounts: list[str], *, for_user: bool, allow
         "target": "default.target" if for_user else "multi-user.target",
     }
     host_unit = f"{name}.service"
-    made = {host_unit: HOST_UNIT.format(folder=_quoted(folder.path), command=_command(folder, "up"), **shared)}
+    data = (folder.data_path(osd).resolve() for osd in folder.config().osds)
+    folders = dict.fromkeys([folder.path, *(path for path in data if not path.is_relative_to(folder.path))])
+    made = {
+        host_unit: HOST_UNIT.format(folders=" ".join(map(_quoted, folders)), command=_command(folder, "up"), **shared)
+    }
     for mount in mounts:
         bucket, _, place = mount.partition(":")
         if not place:
@@ -83,8 +90,12 @@ def units(folder: Folder, name: str, mounts: list[str], *, for_user: bool, allow
         if unit in made:
             raise CrushstoreError(f"--mount names bucket {bucket} twice")
         options = ["--detach", "--allow-other"] if allow_other else ["--detach"]
-        command = _command(folder, "mount", bucket, Path(place).expanduser().absolute(), *options)
-        made[unit] = MOUNT_UNIT.format(bucket=bucket, host_unit=host_unit, command=command, **shared)
+        path = Path(place).expanduser().absolute()
+        folder.check_mount_point(path.resolve())
+        command = _command(folder, "mount", bucket, path, *options)
+        made[unit] = MOUNT_UNIT.format(
+            bucket=bucket, host_unit=host_unit, parent=_quoted(path.parent), command=command, **shared
+        )
     return made
 
 

@@ -13,6 +13,7 @@ from crushstore.admin.calls import ID_TAKEN, AddOsd, NextOsdId
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.host.config import Config, LocalOsd
+from crushstore.host.drives import drive_of, mount_of
 from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import Osd
 from deploy.setup import ports
@@ -46,6 +47,8 @@ def check_new_paths(folder: Folder, paths: Sequence[Path], existing: Sequence[Lo
         nearest = next(place for place in (real, *real.parents) if place.exists())
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise CrushstoreError(f"--data {path} cannot be used: this user may not write in {nearest}")
+        if mount_of(real).kind == "fuse.crushstore":
+            raise CrushstoreError(f"--data {path} is in a mounted bucket, and a cluster cannot be stored in itself")
         if not osd_folder.is_empty(path):
             if found := osd_folder.identity(path):
                 raise CrushstoreError(
@@ -66,7 +69,7 @@ def format_osd(folder: Folder, config: Config, osd: LocalOsd, weight: int | None
         disk = osd_folder.create(path, config.cluster, osd.id)
     if weight is None:
         weight = weight_of(shutil.disk_usage(path).total)
-    return Osd(osd.id, config.osd_address(osd), disk, osd_folder.drive_of(path), weight, config.rack)
+    return Osd(osd.id, config.osd_address(osd), disk, drive_of(path), weight, config.rack)
 
 
 async def add_osd(folder: Folder, client: Client, path: Path | None, weight: int | None) -> LocalOsd:

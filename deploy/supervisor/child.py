@@ -14,13 +14,17 @@ from typing import IO
 
 import msgspec
 
-from crushstore.host.config import EXIT_DO_NOT_RESTART
+from crushstore.host.config import EXIT_DO_NOT_RESTART, HEARTBEAT_SECONDS
 from crushstore.host.supervisor import Daemon, State
 
 STOP_SECONDS = 20
 # A daemon that lived this long had started well, so it is restarted at once.
 STEADY_SECONDS = 10
 RESTART_DELAYS_SECONDS = (0.0, 0.2, 1.0, 2.0, 5.0, 10.0)
+# In missed heartbeats: when `status` tells of a hung daemon, and when it is replaced.
+SUSPECT_BEATS = 4
+HUNG_BEATS = 12
+_HUNG = "it stopped answering"
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -91,6 +95,7 @@ class Child:
         self._reason = ""
         self._last_line = ""
         self._restarts = 0
+        self._missed_beats: int | None = None  # None until its first.
         self._process: _Process | None = None
         if bequest:
             self._state, self._restarts, self._process = "running", bequest.restarts, _Inherited(bequest)
@@ -100,6 +105,8 @@ class Child:
 
     def describe(self) -> Daemon:
         pid = self._process.pid if self._process else None
+        if pid and (self._missed_beats or 0) >= SUSPECT_BEATS:
+            return Daemon(self.name, pid, "restarting", _HUNG, self._restarts)
         return Daemon(self.name, pid, self._state, self._reason, self._restarts)
 
     def bequest(self) -> Bequest | None:
@@ -173,6 +180,8 @@ class Child:
             return (await asyncio.gather(self._outlive(process), self._await_ready(ready_pipe)))[0]
 
     async def _outlive(self, process: _Process) -> int:
+        self._missed_beats = None
+        watching = asyncio.create_task(self._watch_heartbeat())
         try:
             await self._copy_output(process)
             # Its output closes a moment before it can be reaped.
@@ -180,7 +189,17 @@ class Child:
                 await asyncio.sleep(0.005)
             return code
         finally:
+            watching.cancel()
             self._process = None
+
+    async def _watch_heartbeat(self) -> None:
+        """Beats are counted, so a pause of the whole machine is no silence."""
+        while (self._missed_beats or 0) < HUNG_BEATS:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            if self._missed_beats is not None:
+                self._missed_beats += 1
+        log.warning("%s is killed: %s", self.name, _HUNG)
+        self._signal(signal.SIGKILL)
 
     def _spawn(self, ready_writer: int) -> subprocess.Popen[bytes]:
         supervisor = os.getpid()
@@ -223,3 +242,5 @@ class Child:
                 if line:
                     self._last_line = line.removeprefix("error: ")
                     self.output.info(line)
+                elif self.program.signals_ready:
+                    self._missed_beats = 0

@@ -20,7 +20,7 @@ from deploy.supervisor.core import Supervisor
 from deploy.trust import certificates, enrolment
 from monitors.etcd import member
 
-CHECK_SECONDS = 3600
+CHECK_SECONDS = 5  # The clock may be set, or the machine's addresses change.
 RETRY_SECONDS = 60
 RETIRE_POLL_SECONDS = 0.5
 ADMITTED = f"tls/{tls.ADMITTED}"
@@ -135,6 +135,7 @@ class Membership:
                 for name, child in list(self._supervisor.children.items()):
                     if config.serves_own_certificate and child.program.descriptors:
                         await self._supervisor.obey(Restart(name))
+                return RETRY_SECONDS  # If the issuer's clock is wrong, the new one is no better.
         except (CrushstoreError, OSError) as error:
             log.warning("%s", error)
             return RETRY_SECONDS

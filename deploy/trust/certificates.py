@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import socket
 
+import psutil  # type: ignore[import-untyped]
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -21,6 +22,8 @@ LIFETIME = datetime.timedelta(days=90)
 RENEW_WITHIN = datetime.timedelta(days=60)
 # A certificate is valid from this long ago, for hosts whose clocks are behind.
 CLOCK_ALLOWANCE = datetime.timedelta(days=1)
+# Clients keep copies of the authority, so it must be valid even if it was made while the clock was ahead.
+AUTHORITY_VALID_FROM = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
 
 PEM = serialization.Encoding.PEM
 
@@ -64,7 +67,7 @@ def _builder(subject: x509.Name, key: CertificatePublicKeyTypes, *, authority: b
     )
     return (
         x509.CertificateBuilder(subject_name=subject, public_key=key, serial_number=x509.random_serial_number())
-        .not_valid_before(_now() - CLOCK_ALLOWANCE)
+        .not_valid_before(AUTHORITY_VALID_FROM if authority else _now() - CLOCK_ALLOWANCE)
         .not_valid_after(_now() + (AUTHORITY_LIFETIME if authority else LIFETIME))
         .add_extension(x509.BasicConstraints(authority, 0 if authority else None), critical=True)
         .add_extension(usage, critical=True)
@@ -72,8 +75,13 @@ def _builder(subject: x509.Name, key: CertificatePublicKeyTypes, *, authority: b
     )
 
 
+def _authority_is_early(folder: Folder) -> bool:
+    """If so it is signed again with the same key, which keeps every host's certificate good."""
+    return can_issue(folder) and load(folder, tls.AUTHORITY).not_valid_before_utc > _now()
+
+
 def ensure_authority(folder: Folder, cluster: str) -> None:
-    if (folder.tls / tls.AUTHORITY).exists():
+    if (folder.tls / tls.AUTHORITY).exists() and not _authority_is_early(folder):
         return
     key = private_key(folder, tls.AUTHORITY_KEY)
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"crushstore {cluster}")])
@@ -88,9 +96,19 @@ def general_name(address: str) -> x509.GeneralName:
         return x509.DNSName(address)
 
 
+def _machine_addresses() -> set[str]:
+    found = (each for interface in psutil.net_if_addrs().values() for each in interface)
+    # One with a scope is link-local, and no URL names it.
+    return {
+        each.address for each in found if each.family in (socket.AF_INET, socket.AF_INET6) and "%" not in each.address
+    }
+
+
 def _host_names(config: Config) -> list[x509.GeneralName]:
     """Every name by which a daemon or an S3 client may reach this host."""
     addresses = {config.address, config.listen, socket.gethostname(), "localhost", "127.0.0.1", "::1"}
+    if config.listen in EVERY_ADDRESS:
+        addresses |= _machine_addresses()
     addresses |= {name for domain in config.domains for name in (domain, f"*.{domain}")}
     return [general_name(address) for address in sorted(addresses - {"", *EVERY_ADDRESS}) if address.isascii()]
 
@@ -99,6 +117,8 @@ def needs_renewal(folder: Folder, config: Config) -> bool:
     if not (folder.tls / tls.CERTIFICATE).exists():
         return True
     certificate = load(folder, tls.CERTIFICATE)
+    if certificate.not_valid_before_utc > _now() or _authority_is_early(folder):
+        return True
     names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     return certificate.not_valid_after_utc - _now() < RENEW_WITHIN or not set(_host_names(config)) <= set(names)
 

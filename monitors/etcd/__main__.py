@@ -3,7 +3,9 @@
 import argparse
 import asyncio
 import os
+import subprocess
 import sys
+from pathlib import Path
 
 import uvloop
 from msgspec.structs import replace
@@ -91,6 +93,13 @@ def _options(folder: Folder) -> dict[str, object]:
     }
 
 
+def _skip_address_check(program: Path, inherited: dict[str, str]) -> str:
+    """The option is experimental up to etcd 3.5. Release 3.6 refuses both names at once, and 3.7 the old one."""
+    option = "peer-skip-client-san-verification"
+    usage = subprocess.run([program, "--help"], env=inherited, capture_output=True, text=True)
+    return option if f" --{option}" in usage.stdout + usage.stderr else f"experimental-{option}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m monitors.etcd", description="Run a monitor's etcd member.")
     parser.add_argument("--dir", help="the cluster's folder")
@@ -104,7 +113,7 @@ def main() -> int:
     if os.uname().machine == "aarch64":
         inherited["ETCD_UNSUPPORTED_ARCH"] = "arm64"
     # A member is known by its certificate, and on a host with several addresses it may call from any of them.
-    inherited["ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION"] = "true"
+    options[_skip_address_check(program, inherited)] = "true"
     os.execve(program, [str(program), *(f"--{name}={value}" for name, value in options.items())], inherited)
 
 

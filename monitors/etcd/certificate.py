@@ -17,7 +17,8 @@ from crushstore.host.config import Config
 from crushstore.host.durable import write_durably
 
 _LIFETIME = datetime.timedelta(days=365 * 50)
-_CLOCK_ALLOWANCE = datetime.timedelta(days=1)
+# It is never renewed, so it must be valid even if it was made while the clock was ahead.
+_VALID_FROM = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
 
 
 def create_certificate(config: Config, key_path: Path, certificate_path: Path) -> str:
@@ -32,7 +33,7 @@ def create_certificate(config: Config, key_path: Path, certificate_path: Path) -
     names = x509.SubjectAlternativeName([address, x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - _CLOCK_ALLOWANCE)
+        .not_valid_before(_VALID_FROM)
         .not_valid_after(now + _LIFETIME)
         .add_extension(x509.BasicConstraints(False, None), critical=True)
         .add_extension(usage, critical=False)
