@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random, SystemRandom
 from typing import Any
 
@@ -21,7 +22,8 @@ def _in_thread(work: Callable[[], Any]) -> Awaitable[Any]:
 class Environment:
     network: Network
     host: str
-    monotonic: Callable[[], float] = time.monotonic
+    # Unlike `time.monotonic`, it counts the time that the machine was suspended, as a lease must.
+    monotonic: Callable[[], float] = field(default_factory=lambda: partial(time.clock_gettime, time.CLOCK_BOOTTIME))
     # Only for times that are shown to users or set by them. It never orders events.
     time_ns: Callable[[], int] = time.time_ns
     random: Random = field(default_factory=SystemRandom)

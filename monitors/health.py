@@ -262,7 +262,7 @@ def _damage(beacons: Mapping[int, Beacon]) -> Iterator[Problem]:
         yield Problem(
             "damage_found",
             "note",
-            f"Damaged copies were found by {_names(found)}",
+            f"Damaged copies were found on {_names(found)}",
             f"{sum(found.values()):,.0f} failed their checksums since those OSDs started. Good copies repair them.",
             "Check the drives. An OSD keeps its latest damaged files in its folder, under damaged/.",
         )

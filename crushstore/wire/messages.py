@@ -120,6 +120,7 @@ class Suspect(_Message, tag=17):
     """A copy met a bad checksum, and asks the primary for a repair."""
 
     address: bytes
+    yours: bool = False  # From the primary instead: the receiver's copy was found bad.
 
 
 Message = (Request | Reply | Failure | Elsewhere | WatchMap | NewMap | Ping | Pong) | (

@@ -57,6 +57,7 @@ class Probed(_Part, tag=1):
     addresses: list[bytes]  # What the copy's log names after that.
     settled: Position
     last: Position
+    given_way: bool = False  # It cannot lead, since it has a damaged record that only another member can replace.
 
 
 class Align(_Part, tag=2):

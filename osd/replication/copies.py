@@ -111,6 +111,9 @@ _decode_journal = msgspec.msgpack.Decoder(list[tuple[int, int, LogEntry]]).decod
 class Copies:
     def __init__(self, database: Database, tuning: Tuning) -> None:
         self.by_pg: dict[int, Copy] = {}
+        # PGs that this process has taken a write for. Any other copy may have been put back from a backup.
+        self.current: set[int] = set()
+        self.given_way: set[int] = set()  # PGs that another member must lead, since a record is damaged here.
         self._database = database
         self._tuning = tuning
         self._appended: list[tuple[int, int, LogEntry]] = []
@@ -133,6 +136,7 @@ class Copies:
     def append(self, pg: int, copy: Copy, entry: LogEntry, settled: int) -> None:
         copy.append(entry, settled, self._tuning.log_records)
         self._appended.append((pg, settled, entry))
+        self.current.add(pg)
         self._journalled.add(pg)
 
     def save(self, pg: int, copy: Copy | None) -> None:
@@ -147,6 +151,8 @@ class Copies:
         """Each child inherits the whole history. Addresses outside its range are passed over when it is used."""
         parents, self.by_pg = self.by_pg, {}
         self._changed.update(parents)
+        self.current.clear()
+        self.given_way.clear()
         for parent, copy in parents.items():
             state = _encode(copy)
             for child in range(parent << bits, (parent + 1) << bits):

@@ -28,7 +28,7 @@ from osd.replication.jobs import Job, Jobs
 from osd.replication.leader import Leader, Link
 from osd.replication.leases import Leases
 from osd.replication.listing import fetched
-from osd.replication.recovery import feed, resign
+from osd.replication.recovery import feed, is_behind
 from osd.replication.requests import Requests
 from osd.replication.scrub import check
 from osd.replication.upkeep import Upkeep
@@ -67,9 +67,9 @@ class Core:
         context.layout, context.map, context.epoch = layout, new, new.epoch
         context.records.database.store_map(new)
         me = new.osds.get(context.osd)
-        self.booted = me is not None and me.up and me.boot == self._boot
+        was_booted, self.booted = self.booted, me is not None and me.up and me.boot == self._boot
         ended = self._end_terms(old) if old else []
-        self._found_copies(first_map=old is None)
+        self._found_copies(first_map=old is None, just_booted=self.booted and not was_booted)
         for osd in [osd for osd in context.rooms if osd != context.osd and not (osd in new.osds and new.osds[osd].up)]:
             context.forget_room(osd)
         if self.booted:
@@ -105,13 +105,18 @@ class Core:
         self._followers = {pg: follower for pg, follower in self._followers.items() if not over(pg)}
         return [self.leaders.pop(pg) for pg in list(self.leaders) if over(pg)]
 
-    def _found_copies(self, first_map: bool) -> None:
+    def _found_copies(self, first_map: bool, just_booted: bool) -> None:
         """A member's copy always comes from another, but at the very start and after an accepted loss."""
         context = self.context
         if first_map:
             for pg in context.layout.pgs:
                 if context.osd in context.layout.members(pg):
                     context.copies.save(pg, Copy(empty_history(), True, context.time_ns()))
+        elif just_booted:
+            # A disk that was put back from a copy may be a member of PGs that it has never heard of.
+            for pg in context.layout.pgs:
+                if pg not in context.copies.by_pg and context.osd in context.layout.members(pg):
+                    context.copies.save(pg, Copy(empty_history(), False, context.time_ns()))
         for pg, epoch in context.map.reborn.items():
             copy = context.copies.by_pg.get(pg)
             if context.layout.members(pg)[0] == context.osd and (copy is None or copy.born < epoch):
@@ -127,10 +132,10 @@ class Core:
         self._jobs.resume(leader, self._begin(leader))
 
     def _begin(self, leader: Leader) -> Job[None]:
-        if not leader.copy.whole:
-            resign(leader)
+        waited = leader.pg not in self.context.copies.current
+        if not leader.copy.whole or (waited and (yield from is_behind(leader))):
+            leader.step_down()
             return
-        waited = False
         while (seconds := self._wait_seconds(leader.pg)) > 0:
             waited = True
             yield seconds
@@ -162,6 +167,8 @@ class Core:
         elif type(message) is WatchMap:
             if message.epoch < context.epoch:
                 connection.send(NewMap(context.map))
+        elif type(message) is Suspect and message.yours:
+            context.counters["damaged_records"] += 1
         elif type(message) is Suspect and context.epoch:
             leader = self.leaders.get(pg_holding(message.address, context.map.pg_bits))
             if leader is not None and leader.serving:
@@ -169,7 +176,7 @@ class Core:
 
     def _check_one(self, leader: Leader, address: bytes) -> Job[None]:
         yield from check(leader, address, address + b"\0", result := ScrubResult())
-        self.context.counters.update(damaged_records=result.damaged, repaired_records=result.repaired)
+        self.context.counters.update(repaired_records=result.repaired)
 
     def _question(self, connection: Connection, question: Question) -> None:
         context, pg, body = self.context, question.pg, question.body

@@ -55,7 +55,8 @@ class Follower:
             return Probed(None, [], (0, 0), (0, 0))
         common = copy.last_common(probe.spans)
         addresses = copy.addresses_after(common[1]) if common else None
-        return Probed(common, addresses or [], copy.position(copy.settled), copy.position(copy.index))
+        given_way = self._pg in self._context.copies.given_way
+        return Probed(common, addresses or [], copy.position(copy.settled), copy.position(copy.index), given_way)
 
     def _compare(self, compare: Compare) -> Differs | Done:
         context = self._context
@@ -77,6 +78,7 @@ class Follower:
                 copy.whole = True
                 self._context.copies.save(self._pg, copy)
             return
+        self._context.copies.given_way.discard(self._pg)
         if body.history is not None:
             copy.adopt(body.history)
             copy.whole = body.whole

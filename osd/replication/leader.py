@@ -45,6 +45,7 @@ class Leader:
         self.began = False  # The leases that we granted to the last primary have run out.
         self.serving = False
         self.serving_since = 0.0
+        self.cut_off = False  # It serves, but has lost touch with a copy that it must wait for.
         self.ended = False
         self.stalled = False  # Its own copy is damaged, and it feeds nobody while a better one may turn up.
         self.memory: dict[str, dict[Any, Any]] = {}
@@ -73,7 +74,19 @@ class Leader:
         self._attempts += 1
         link.id, link.streaming, link.whole = self.term << 32 | self._attempts, False, False
         self.links[link.osd] = link
+        if self.serving and link.required and not self.cut_off:
+            self._cut_off()
         self.links_changed()
+
+    def _cut_off(self) -> None:
+        """With no monitor this can last. It runs no more requests, so what it holds need not count against others."""
+        self.cut_off = True
+        self.context.held_bytes -= sum(held[2] for held in self._held)
+        self._held = deque((index, read_at, 0, *rest) for index, read_at, _, *rest in self._held)  # type: ignore[misc]
+
+    def step_down(self) -> None:
+        """Ask that another member leads. This copy is then made equal to that one."""
+        self.proposal, self.context.news = self.members[1:] or None, True
 
     def links_changed(self) -> None:
         # A newcomer is waited for from its first live write, which also bounds what can queue up for it.
@@ -163,6 +176,9 @@ class Leader:
         if self.serving:
             self._settled = max(settled, self._settled)
             self._release()
+            if self.cut_off and all(link.whole for link in self._waited if link.required):
+                self.cut_off = False
+                self._on_serving(self)
         elif self.began and settled == self._index and self.enough_members:
             self.serving, self.serving_since, self._settled = True, self.context.monotonic(), settled
             self.context.news = True

@@ -28,23 +28,24 @@ def feed(leader: Leader, link: Link) -> Job[None]:
             return
 
 
-def resign(leader: Leader) -> None:
-    """Our copy is not what a member's must be. Another member leads, and this copy is filled from that one."""
-    leader.copy.whole = False
-    leader.context.copies.save(leader.pg, leader.copy)
-    leader.began = False
-    leader.proposal = leader.members[1:] or None
-    leader.context.news = True
+def is_behind(leader: Leader) -> Job[bool]:
+    """Whether a live member's log goes further. A disk that was put back from a copy cannot tell by itself."""
+    for link in [link for link in leader.links.values() if leader.context.map.osds[link.osd].up]:
+        while True:
+            leader.open(link)
+            try:
+                probed: Probed = yield from ask(link, Probe(leader.copy.spans()))
+                break
+            except LinkLostError:
+                yield _RETRY_SECONDS
+        if probed.last > leader.copy.position(leader.copy.index) and not probed.given_way:
+            return True
+    return False
 
 
 def _bring_up(leader: Leader, link: Link) -> Job[None]:
     context, copy = leader.context, leader.copy
     probed: Probed = yield from ask(link, Probe(copy.spans()))
-    if link.osd in leader.members and probed.settled > copy.position(copy.index):
-        # Only a disk that lost synced writes, or was restored from a backup, can lack what every member had.
-        resign(leader)
-    if not copy.whole:
-        return
     records = yield from _differences(leader, link, probed)
     index = copy.index
     same = records is not None and probed.common == copy.position(index) and probed.last == probed.common

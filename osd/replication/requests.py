@@ -148,10 +148,11 @@ class Requests:
         self.count += 1
         pg = pg_holding(prefix, context.map.pg_bits)
         leader = self._leaders.get(pg)
-        if leader is not None and leader.serving:
+        if leader is not None and leader.serving and not leader.cut_off:
             self._serve(leader, connection, request, prefix)
         elif not self._serve_from_any_copy(pg, connection, request, prefix):
-            if leader is not None and leader.enough_members:
+            # Half of the queue is kept for the PGs that serve.
+            if leader is not None and leader.enough_members and self._queued_bytes <= context.tuning.queued_bytes // 2:
                 self.park(leader.parked, connection, request)
             else:
                 self.exchange_maps(connection, request.epoch)

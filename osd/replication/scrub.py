@@ -2,8 +2,10 @@
 
 import logging
 
+from crushstore.wire.messages import Suspect
 from crushstore.wire.osd_reports import ScrubResult
 from crushstore.wire.replication import Compare, Differs, Fetch, Fetched
+from osd.replication.context import Context
 from osd.replication.jobs import Job, LinkLostError, ask, give_way
 from osd.replication.leader import Leader
 from osd.replication.listing import DAMAGED_CHECKSUM, digest, good_value, list_range
@@ -24,18 +26,19 @@ def repair(leader: Leader, address: bytes, may_compare: bool = True) -> Job[None
     if (row := context.records.row(address)) is None:
         return
     checksum = row[2]
-    context.counters["damaged_records"] += 1
     value, sound = yield from _fetch(
         leader, [osd for osd in leader.members[1:] if context.map.osds[osd].up], address, checksum
     )
     if (row := context.records.row(address)) is None or row[2] != checksum:
         return
+    compares = value is None and leader.serving and may_compare
+    context.counters["damaged_records"] += not compares  # A comparison does its own counting.
     if value is not None:
         context.records.write(address, value)
         context.counters["repaired_records"] += 1
         log.warning("repaired %r from another copy", name_and_key(address))
         return
-    if leader.serving and may_compare:
+    if compares:
         # The checksum itself may be what is damaged: then the other members agree on another one.
         while (yield from check(leader, address, address + b"\0", ScrubResult())) == address:
             pass
@@ -54,7 +57,8 @@ def _spare_better_copies(leader: Leader, address: bytes, sound: bool) -> Job[Non
 
     if sound:
         log.warning("%r is damaged here, so another member must lead PG %d", name_and_key(address), leader.pg)
-        leader.proposal, context.news = leader.members[1:], True
+        context.copies.given_way.add(leader.pg)
+        leader.step_down()
     elif absent := awaited():
         advice = f"Bring it back, or give the record up with: crushstore osd remove {absent[0]}"
         log.error(
@@ -98,9 +102,7 @@ def scrub(leader: Leader, result: ScrubResult, discard_lost: bool = False) -> Jo
         yield from give_way(context, began)
     leader.copy.scrubbed_ns = context.time_ns()
     context.copies.save(leader.pg, leader.copy)
-    context.counters.update(
-        scrubbed_records=result.records, damaged_records=result.damaged, repaired_records=result.repaired
-    )
+    context.counters.update(scrubbed_records=result.records, repaired_records=result.repaired)
 
 
 def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard_lost: bool = False) -> Job[bytes]:
@@ -122,6 +124,8 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
             return address
         result.records += 1
         result.damaged += wrong
+        if wrong:
+            _blame(context, address, [osd for osd, vote in votes.items() if vote != winner])
         if not wrong:
             leader.lost.pop(address, None)
         elif address in (written or ()):
@@ -139,6 +143,15 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
             else:
                 _note_lost(leader, address, row[2])
     return end
+
+
+def _blame(context: Context, address: bytes, osds: list[int]) -> None:
+    """Each OSD counts its own bad copies, so that `status` names the drives to check."""
+    for osd in osds:
+        if osd == context.osd:
+            context.counters["damaged_records"] += 1
+        else:
+            context.to_peer(osd, Suspect(address, yours=True))
 
 
 def _list_everywhere(leader: Leader, start: bytes, end: bytes) -> Job[tuple[int, dict[int, dict[bytes, int]], bytes]]:

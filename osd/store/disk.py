@@ -6,7 +6,7 @@ import fcntl
 import os
 import re
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -65,14 +65,6 @@ def _numbered(folder: Path, first: int) -> list[int]:
     return [number for number in numbers if number >= first]
 
 
-def _bypass_cache(descriptor: int) -> bool:
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
-    except OSError:  # Not every filesystem can.
-        return False
-    return True
-
-
 def _pages_for(size: int) -> memoryview:
     """Memory that starts and ends on a block, as direct I/O demands."""
     return page_ended(-(-size // PAGE_BYTES) * PAGE_BYTES)
@@ -88,15 +80,16 @@ def _aligned(parts: Sequence[bytes | memoryview]) -> memoryview:
     return joined
 
 
-def _write(descriptor: int, parts: Sequence[bytes | memoryview]) -> None:
+def _write(descriptor: int, parts: Sequence[bytes | memoryview]) -> int:
     done = os.pwritev(descriptor, parts, 0)
     if done < sum(map(len, parts)):
         rest = _aligned(parts)
         while done < len(rest):
             done += os.pwrite(descriptor, rest[done:], done)
+    return done
 
 
-def _write_direct(descriptor: int, parts: Sequence[bytes | memoryview]) -> None:
+def _write_direct(descriptor: int, parts: Sequence[bytes | memoryview]) -> int:
     """A value of whole pages that ended its frame lies on a page already. The kernel refuses any other."""
     if len(parts[0]) % PAGE_BYTES == 0:
         try:
@@ -120,6 +113,7 @@ class FolderDisk:
         self._files = path / FILES_NAME
         self._log = -1
         self._synced_folder = ""
+        self._can_bypass_cache = True
         self._long_reads: OrderedDict[tuple[int, int], None] = OrderedDict()
 
     def open_database(self) -> apsw.Connection:
@@ -153,6 +147,19 @@ class FolderDisk:
     def _file(self, number: int) -> str:
         return f"{self._files}/{number >> _FOLDER_BITS:x}/{number:x}"
 
+    def _past_cache[Result](self, descriptor: int, work: Callable[[], Result]) -> Result | None:
+        """None if direct I/O is refused, as by some filesystems, and by drives whose sectors are larger than a page."""
+        if self._can_bypass_cache:
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+                return work()
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+            self._can_bypass_cache = False
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
+        return None
+
     def write_file(self, number: int, parts: Sequence[bytes | memoryview], cold: bool) -> None:
         path = self._file(number)
         if (folder := os.path.dirname(path)) != self._synced_folder:
@@ -160,9 +167,8 @@ class FolderDisk:
             sync_folder(self._files)
             self._synced_folder = folder
         with open(path, "wb", buffering=0) as file:
-            if len(parts[0]) >= (_COLD_BYTES if cold else _STREAM_BYTES) and _bypass_cache(file.fileno()):
-                _write_direct(file.fileno(), parts)
-            else:
+            is_stream = len(parts[0]) >= (_COLD_BYTES if cold else _STREAM_BYTES)
+            if not (is_stream and self._past_cache(file.fileno(), lambda: _write_direct(file.fileno(), parts))):
                 _write(file.fileno(), parts)
             os.fdatasync(file.fileno())
 
@@ -189,8 +195,10 @@ class FolderDisk:
             descriptor = os.open(self._file(number), os.O_RDONLY)
             try:
                 if spans[0][1] >= _STREAM_BYTES:
-                    if self._is_first_read(number, spans[0][0]) and _bypass_cache(descriptor):
-                        return [_read_direct(descriptor, offset, length) for offset, length in spans]
+                    if self._is_first_read(number, spans[0][0]) and (
+                        found := self._past_cache(descriptor, lambda: [_read_direct(descriptor, *at) for at in spans])
+                    ):
+                        return found
                     # After a short read, Linux reads ahead into large folios. A long one alone gets single pages.
                     os.pread(descriptor, _LEAD_BYTES, spans[0][0])
                 return [os.pread(descriptor, length, offset) for offset, length in spans]

@@ -112,12 +112,17 @@ def test_a_disk_restored_from_an_old_image_does_not_roll_the_others_back(stored,
     shutil.copytree(stored.directory / "osd.0", tmp_path / "image")
     stored.up()
     s3 = stored.s3()
+    # Many writes to one bucket, and then only one to each of several, which no later write confirms.
     for number in range(200):
         s3.put_object(Bucket="data", Key=f"later{number}", Body=b"later")
+    for number in range(9):
+        s3.create_bucket(Bucket=f"lone{number}")
+        s3.put_object(Bucket=f"lone{number}", Key="key", Body=b"later")
     stored.down()
     shutil.rmtree(stored.directory / "osd.0")
     shutil.copytree(tmp_path / "image", stored.directory / "osd.0")
     stored.up()
     stored.wait()
     assert stored.s3().list_objects_v2(Bucket="data", Prefix="later")["KeyCount"] == 200
+    assert [stored.s3().get_object(Bucket=f"lone{n}", Key="key")["Body"].read() for n in range(9)] == [b"later"] * 9
     assert stored.json("scrub")["damaged"] == 0

@@ -118,6 +118,16 @@ class SimulatedDisk:
                     self.files[number] = before
         self._unsynced.clear()
 
+    def back_up(self):
+        """Return a function that puts the disk back as a snapshot of its volume would have it now."""
+        image, files = self.synced_image, dict(self.files)
+
+        def restore():
+            self.synced_image = self._image = image
+            self.files, self._unsynced = files, {}
+
+        return restore
+
     def rot(self, ruinous):
         """Damage one stored value or its checksum or, if `ruinous`, an address. Call while a process has the disk."""
         random, execute = self._random, self.connection.execute

@@ -329,6 +329,21 @@ async def lost_disk(storm):
 
 
 @fault
+async def restored_disk(storm):
+    """One OSD is put back as it was a while ago, alone or while the whole cluster is down."""
+    if machine := storm.victim():
+        restore = machine.own_disk.back_up()
+        await storm.a_while(0.01, 0.1, 0.5, 2)
+        machines = storm.random.choice(([machine], list(storm.cluster.osds.values())))
+        for stopped in machines:
+            stopped.kill(power=True)
+        storm.cluster.world.note(f"RESTORE {machine.name}")
+        restore()
+        for stopped in machines:
+            stopped.start()
+
+
+@fault
 async def swapped_disk(storm):
     """An OSD starts on a new, empty disk that has its number, and later gets its own back."""
     machine = storm.osd()

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from crushstore.placement.cluster_map import Settings
 from osd.replication.tuning import Tuning
 
+_BESIDE_A_RESTORE = {"restored_disk", "client_crash", "client_pause", "clock_step", "congestion", "full_disk", "scrub"}
+_BESIDE_A_RESTORE |= {"add_osd", "drain", "reweight", "settings", "slow_disk", "split"}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -36,6 +39,9 @@ def draw_plan(random, fault_names):
     if "rot" in faults:
         # Draining an OSD that is down gives up what only it has a good copy of.
         faults = [name for name in faults if name not in ("drain", "remove_osd")]
+    if "restored_disk" in faults:
+        # A lone survivor is believed, whatever its age, so the other OSDs must stay within its reach.
+        faults = [name for name in faults if name in _BESIDE_A_RESTORE]
     return Plan(
         osds=osds,
         hosts=choice((osds, osds, 2, 1)),

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from crushstore.placement.layout import Layout
 from monitors import changes, committer, transition
 from osd.daemon import Daemon
-from osd.replication import recovery, scrub
+from osd.replication import core, recovery, scrub
 from osd.replication.copies import Copies, Copy
 from osd.replication.core import Core
 from osd.replication.follower import Follower
@@ -123,7 +123,6 @@ def i3_a_request_for_members_outlives_its_term(patch):
 @mutation(_WRONG, faults=("usurp",), pg_bits=0, **_ROOMY, **_BUSY)
 def i3_an_osd_follows_an_older_term(patch):
     patch.set(Core, "_is_current", lambda core, probe, follower: core.booted)
-    patch.set(recovery, "resign", lambda leader: None)
 
 
 @mutation(_WRONG, faults=("crash", "firewall"), traps=("Append",), tuning={"log_records": 200}, **_BUSY)
@@ -139,6 +138,18 @@ def i4_deletes_are_not_passed_on(patch):
     def _(apply, follower, record):
         if record.value is not None or record.lost:
             apply(follower, record)
+
+
+@mutation(_WRONG, faults=("restored_disk",), **_ROOMY)
+def i4_a_restarted_primary_trusts_its_disk(patch):
+    patch.set(core, "is_behind", lambda leader: iter(()))
+
+
+@mutation("stuck", faults=("restored_disk", "reweight"), **_ROOMY)
+def i4_a_restored_member_overlooks_its_new_pgs(patch):
+    @patch.around(Core, "_found_copies")
+    def _(found_copies, core, first_map, just_booted):
+        found_copies(core, first_map, False)
 
 
 @mutation(_WRONG, faults=("crash", "reweight"), **_ROOMY)
