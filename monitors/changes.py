@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from crushstore.admin import calls
 from crushstore.errors import MethodError
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd, Settings
-from crushstore.placement.features import KNOWN_FEATURES
+from crushstore.placement.features import KNOWN_FEATURES, Feature
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, Boot, ChangeMembers
 from monitors.balancer import balance
@@ -267,6 +267,8 @@ def accept_loss(layout: Layout, call: calls.AcceptLoss) -> Proposal:
         if not live:
             raise refuse(f"no OSD that should hold PG {pg} is up. First start one, or add one: crushstore osd add")
         reborn[pg] = live[0]
+    if reborn and Feature.IMAGE_LOSS in layout.map.features and not layout.map.first_noticed_loss:
+        return Proposal(replace(layout.map, first_noticed_loss=layout.map.epoch + 1), reborn=reborn)
     return Proposal(layout.map, reborn=reborn)
 
 

@@ -80,6 +80,8 @@ class ClusterMap(msgspec.Struct, frozen=True):
     next_osd: int = 0
     # The names of the features in use: see `features`. It only grows.
     features: tuple[str, ...] = ()
+    # The epoch of the first loss that images take notice of, or 0. The first release left zeros for earlier ones.
+    first_noticed_loss: int = 0
     format: int = MAP_FORMAT
 
 

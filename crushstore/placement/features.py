@@ -18,6 +18,7 @@ class Feature(StrEnum):
 
     GATE = "gate"  # Every program says which features it knows.
     EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.
+    IMAGE_LOSS = "image-loss"  # Images that know what they lost, backups of their catalog, and digests of snapshots.
     TEAMS = "teams"  # Groups, further keys, shares, and users who may not make buckets.
     UNDO = "undo"  # Claims on chunks, the trash and snapshots.
 

@@ -47,6 +47,10 @@ class StoredObject(Protocol):
         """Those that the map lists. A new stored form is written only if its feature is among them."""
 
     @property
+    def loss_epoch(self) -> int:
+        """When the loss of its PG was last accepted, or 0. A record from before then may be out of date."""
+
+    @property
     def time_ns(self) -> int:
         """The primary's wall clock."""
 
@@ -70,6 +74,8 @@ Chore = Callable[[Client, str], Awaitable[ChoreReport]]
 METHODS: dict[str, tuple[type[Call[Any]], msgspec.msgpack.Decoder[Any], Handler]] = {}
 CHORES: dict[bytes, Chore] = {}
 NARROW_READS: dict[str, tuple[bytes, ...]] = {}
+# Given an object's name and a key, what to leave in place of a discarded record whose absence would show older data.
+STAND_INS: list[Callable[[str, bytes], bytes | None]] = []
 
 
 def method[Registered: Handler](handler: Registered) -> Registered:

@@ -2,9 +2,11 @@
 
 import logging
 
+from crushstore.placement.features import Feature
 from crushstore.wire.messages import Suspect
 from crushstore.wire.osd_reports import ScrubResult
 from crushstore.wire.replication import Compare, Differs, Fetch, Fetched
+from osd.methods.dispatch import STAND_INS
 from osd.replication.context import Context
 from osd.replication.jobs import Job, LinkLostError, ask, give_way
 from osd.replication.leader import Leader
@@ -139,10 +141,16 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
             if len(result.lost) < _MOST_LOST_NAMED:
                 result.lost.append(name_and_key(address))
             if discard_lost and not good:
-                leader.write({address: None}, None)
+                leader.write({address: _stand_in(context, address)}, None)
             else:
                 _note_lost(leader, address, row[2])
     return end
+
+
+def _stand_in(context: Context, address: bytes) -> bytes | None:
+    if Feature.IMAGE_LOSS not in context.map.features:
+        return None
+    return next(filter(None, (stand_in(*name_and_key(address)) for stand_in in STAND_INS)), None)
 
 
 def _blame(context: Context, address: bytes, osds: list[int]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from crushstore.errors import TOO_LARGE, MethodError
 from crushstore.placement.cluster_map import Settings
 from crushstore.wire.call import MAX_CALL_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES
-from osd.store.address import CHORE_KEY
+from osd.store.address import CHORE_KEY, pg_holding
 from osd.store.records import Records, Row
 
 if TYPE_CHECKING:
@@ -100,6 +100,14 @@ class Transaction:
     @property
     def features(self) -> tuple[str, ...]:
         return self._context.map.features
+
+    @property
+    def loss_epoch(self) -> int:
+        cluster_map = self._context.map
+        if not cluster_map.first_noticed_loss:
+            return 0
+        epoch = cluster_map.reborn.get(pg_holding(self._prefix, cluster_map.pg_bits), 0)
+        return epoch if epoch >= cluster_map.first_noticed_loss else 0
 
     @property
     def time_ns(self) -> int:
