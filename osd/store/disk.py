@@ -168,7 +168,7 @@ class FolderDisk:
             self._synced_folder = folder
         with open(path, "wb", buffering=0) as file:
             is_stream = len(parts[0]) >= (_COLD_BYTES if cold else _STREAM_BYTES)
-            if not (is_stream and self._past_cache(file.fileno(), lambda: _write_direct(file.fileno(), parts))):
+            if not is_stream or self._past_cache(file.fileno(), lambda: _write_direct(file.fileno(), parts)) is None:
                 _write(file.fileno(), parts)
             os.fdatasync(file.fileno())
 
