@@ -11,11 +11,15 @@ from crushstore.namespace.calls.catalogs import (
     RestoreBucket,
 )
 from crushstore.namespace.calls.moves import Verdict
+from crushstore.namespace.calls.undo import ForgetRemovedBucket, ListRemovedBuckets
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.trash import RemovedBucket
+from crushstore.placement.features import Feature
 from osd.methods.dispatch import StoredObject, method
 
 _BUCKET, _ID = b"b", b"i"
+_REMOVED = b"r"  # Followed by when it expires, its id and its name.
 _PAGE = 200
 LONGEST_NAME = 1024
 
@@ -42,6 +46,33 @@ def _bucket(registry: StoredObject, name: str) -> BucketInfo | None:
     return _decode_bucket(value) if value else None
 
 
+def _removed_record(removed: RemovedBucket) -> bytes:
+    info = removed.info
+    expires_ns = removed.time_ns + info.settings.trash_seconds * 10**9
+    return _REMOVED + expires_ns.to_bytes(8) + info.id.to_bytes(8) + info.name.encode()
+
+
+def _remember(registry: StoredObject, removed: RemovedBucket) -> None:
+    """Keep what leads to a removed bucket's trash, and forget some that have had their time."""
+    for record, _ in registry.sizes(_REMOVED, _REMOVED + removed.time_ns.to_bytes(8), _PAGE):
+        registry.delete(record)
+    if removed.info.settings.trash_seconds and Feature.UNDO in registry.features:
+        registry.put(_removed_record(removed), _encode(removed))
+
+
+@method
+def list_removed_buckets(registry: StoredObject, call: ListRemovedBuckets) -> tuple[list[RemovedBucket], bytes | None]:
+    rows = registry.sizes(call.start or _REMOVED + registry.time_ns.to_bytes(8), _REMOVED + b"\xff", _PAGE)
+    values = (registry.get(record) for record, _ in rows if call.name in ("", record[17:].decode()))
+    removed = [msgspec.msgpack.decode(value, type=RemovedBucket) for value in values if value]
+    return removed, rows[-1][0] + b"\0" if len(rows) == _PAGE else None
+
+
+@method
+def forget_removed_bucket(registry: StoredObject, call: ForgetRemovedBucket) -> None:
+    registry.delete(_removed_record(call.removed))
+
+
 def register(registry: StoredObject, info: BucketInfo, verdict: Verdict) -> bool:
     """Apply a move's verdict, in the commit that decides it. False means that another bucket has the name."""
     old = _bucket(registry, info.name)
@@ -49,6 +80,7 @@ def register(registry: StoredObject, info: BucketInfo, verdict: Verdict) -> bool
         return False
     if verdict.removes:
         registry.delete(_BUCKET + info.name.encode())
+        _remember(registry, RemovedBucket(info, registry.time_ns, verdict.actor))
     else:
         registry.put(_BUCKET + info.name.encode(), _encode(info))
     return True

@@ -132,7 +132,10 @@ class RigClient:
         self.environment = Environment(None, "here", rig.now, rig.time_ns, random.Random(rig.random.random()), offload)
         self._rig = rig
 
-    map = property(lambda self: SimpleNamespace(settings=self._rig.settings, features=self._rig.features, pg_bits=4))
+    @property
+    def map(self):
+        rig = self._rig
+        return SimpleNamespace(settings=rig.settings, features=rig.features, pg_bits=4, trash_seconds=rig.trash_seconds)
 
     def call(self, name, call, *, seconds=30):
         return asyncio.ensure_future(self._send(name, msgspec.structs.replace(call), msgspec.msgpack.encode(call)))
@@ -161,6 +164,7 @@ class Rig:
         self.random = random.Random(seed)
         self.features = KNOWN_FEATURES
         self.settings = Settings(garbage_delay_seconds=8)
+        self.trash_seconds = 1 << 32
         self.objects = {}
         self.work = Counter()
         self.term_start = 0.0
@@ -213,7 +217,10 @@ class Rig:
 
         async def run(name, kind):
             try:
-                await asyncio.sleep((await CHORES[kind](client, name)).again_seconds)
+                trash_seconds, due = self.trash_seconds, (await CHORES[kind](client, name)).again_seconds + self.now()
+                stored = self.objects[name]
+                while self.now() < due and (stored.values.get(CHORE_KEY), self.trash_seconds) == (kind, trash_seconds):
+                    await asyncio.sleep(min(1, due - self.now()) + 1e-6)
             except CrushstoreError:
                 pass
             except Exception as error:

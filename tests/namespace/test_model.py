@@ -209,7 +209,7 @@ async def agrees_with_the_model(rig, bucket, steps, versioned):
     for key, (version, _) in itertools.chain(*(zip(itertools.repeat(k), v) for k, v in model.versions.items())):
         await bucket.delete(key, version)
     await bucket.remove()
-    await asyncio.sleep(120)
+    await asyncio.sleep(300)
     assert not [name for name, stored in rig.objects.items() if stored.values]
 
 

@@ -16,13 +16,17 @@ from crushstore.namespace.model.records import (
 from crushstore.wire.call import Call
 
 
-class ShardCall[Result](Call[Result]):
+class _Looking[Result](Call[Result], kw_only=True):
+    """Keyword-only fields travel last, after those of every subclass."""
+
+    snapshot: int = 0  # The number of the one to read. 0 for the bucket as it is.
+
+
+class ShardCall[Result](_Looking[Result]):
     generation: int  # Of the settings and the shard table that the caller knows.
 
 
 class _Caused[Result](ShardCall[Result], kw_only=True):
-    """Keyword-only fields travel last, after those of every subclass."""
-
     action: ClassVar[Action] = "update"  # What it is called if it changes a head.
     actor: Actor | None = None  # The route sets it, unless the call only reads.
 
@@ -56,7 +60,7 @@ class LookUp(KeyCall[tuple[Found | None, Head | None]]):
 
 class PutFile(KeyCall[Written]):
     effect = "write"
-    action = "put"
+    action: ClassVar[Action] = "put"
     file_id: int
     etag: str
     details: Details
@@ -71,6 +75,7 @@ class DeleteFile(KeyCall[Deleted]):
     version: str | None = None
     condition: Condition | None = None
     bypass_governance: bool = False
+    trash: bool = True
 
 
 class UpdateHead(KeyCall[Head]):

@@ -28,6 +28,7 @@ class Verdict(Record):
     removes: bool = False
     handed_over: Usage | None = None  # What a shard that splits gives up.
     parcels: dict[str, list[Parcel]] = {}  # By shard. A small move stages nothing, and saves a commit.
+    actor: Actor | None = None  # Who removes the bucket.
 
 
 class Fence(Record):

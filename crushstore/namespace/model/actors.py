@@ -6,7 +6,9 @@ from crushstore.namespace.model.records import FrozenRecord
 
 type Action = Literal[
     "put",  # A whole file: a put, a copy, or an upload that was completed.
+    "restore",  # From the trash, a snapshot or an old version.
     "flush",  # An open file's edits.
+    "truncate",  # A flush that keeps none of the old bytes, as after `O_TRUNC`.
     "update",  # Details, and no bytes.
     "lock",
     "delete",

@@ -28,6 +28,14 @@ class DefaultRetention(FrozenRecord, frozen=True):
     days: int
 
 
+class Schedule(FrozenRecord, frozen=True):
+    """How many snapshots of each period the cluster takes and keeps."""
+
+    hourly: int = 0
+    daily: int = 0
+    weekly: int = 0
+
+
 class BucketSettings(FrozenRecord, frozen=True):
     versioning: Literal["off", "enabled", "suspended"] = "off"  # It never goes back to "off".
     object_lock: bool = False  # Needs versioning, and stays on.
@@ -36,7 +44,17 @@ class BucketSettings(FrozenRecord, frozen=True):
     quota_bytes: int | None = None
     # A front end's own: policy, ACL, CORS, tags.
     documents: dict[str, bytes] = {}  # noqa: RUF012
-    day_seconds: int = 86400  # The length of a lifecycle rule's day.
+    day_seconds: int = 86400  # The length of a lifecycle rule's day, and of a schedule's.
+    trash_seconds: int = 0  # 0 turns the trash off.
+    schedule: Schedule | None = None
+
+
+class Snapshot(FrozenRecord, frozen=True):
+    name: str
+    number: int  # From 1, and never reused.
+    created_ns: int
+    user: str
+    period: str = ""  # The field of the `Schedule` that took it, and will remove it.
 
 
 class BucketInfo(FrozenRecord, frozen=True):
@@ -48,6 +66,8 @@ class BucketInfo(FrozenRecord, frozen=True):
     settings: BucketSettings
     shards: tuple[int, ...]  # The first key hash of each, in order.
     generation: int  # Grows with each change to `settings` or `shards`.
+    snapshots: tuple[Snapshot, ...] = ()  # Oldest first.
+    snapshots_taken: int = 0
 
 
 class KeyLimits(FrozenRecord, frozen=True):

@@ -40,6 +40,8 @@ class Code(StrEnum):
     TOO_MANY_LINKS = "TooManyLinks"
     TOO_FRAGMENTED = "TooFragmented"
     NO_SUCH_ATTRIBUTE = "NoSuchAttribute"
+    NO_SUCH_SNAPSHOT = "NoSuchSnapshot"
+    READ_ONLY = "ReadOnly"  # A change to a snapshot.
     NOT_SUPPORTED = "NotSupported"
 
 

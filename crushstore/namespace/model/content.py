@@ -23,7 +23,11 @@ _offset = attrgetter("offset")
 
 def clip(run: Run, start: int, end: int) -> Run:
     start, end = max(start, run.offset), min(end, run.end)
-    return Run(start, end - start, run.blob, run.start + start - run.offset, run.chunk_bytes, run.layout)
+    return msgspec.structs.replace(run, offset=start, length=end - start, start=run.start + start - run.offset)
+
+
+def _continues(last: Run, run: Run) -> bool:
+    return (last.end, last.start + last.length, last.blob, last.claim) == (run.offset, run.start, run.blob, run.claim)
 
 
 def chunk_pieces(run: Run) -> Iterator[tuple[int, int, int, int]]:
@@ -103,7 +107,7 @@ class Runs:
         runs = self._runs(page)
         index = bisect_left(runs, run.offset, key=_offset)
         last = runs[index - 1] if index else None
-        if last and (last.end, last.blob, last.start + last.length) == (run.offset, run.blob, run.start):
+        if last and _continues(last, run):
             runs[index - 1] = msgspec.structs.replace(last, length=last.length + run.length)
         else:
             runs.insert(index, run)

@@ -7,6 +7,7 @@ import msgspec
 ADMIN = "admin"  # The user who owns what native clients create.
 ACL_ATTRIBUTE = "acl"  # Says who may use a file, so a copy does not inherit it.
 NULL_VERSION = "null"  # The id of a version written while versioning was off.
+RESERVATION_BYTES = 16
 CONTENT_ATTRIBUTES = "bytes:"  # Attributes whose names start so describe the bytes, and go when a flush changes them.
 
 
@@ -63,10 +64,17 @@ class Run(FrozenRecord, frozen=True):
     start: int
     chunk_bytes: int
     layout: int = 0  # 0: each chunk is one replicated object.
+    claim: bytes = b""  # What keeps the chunks for this file. Their writer's claim is the empty one.
+    born: int = 0  # At most the number of snapshots that the bucket had taken when a head first named it.
 
     @property
     def end(self) -> int:
         return self.offset + self.length
+
+    @property
+    def reservation(self) -> bytes:
+        """The id under which a new run's chunks or claims are queued until it commits."""
+        return self.claim[:RESERVATION_BYTES] or self.blob
 
 
 class Page(FrozenRecord, frozen=True):
@@ -114,6 +122,9 @@ class Head(Brief):
     revision: int = 0  # Counts the changes to this file's runs and bytes.
     links: tuple[int, ...] = ()  # In a shared head: the `link` of each name.
     locks: tuple[Lock, ...] = ()
+    born: int = 0  # The number of snapshots that the bucket had taken when it last changed.
+    # Never stored. In a snapshot, the owner, ACL and tags that the key has now, if it has changed since.
+    live: Details | None = None
 
     @property
     def link_count(self) -> int:
@@ -256,6 +267,9 @@ class Usage(Record):
     shard_bytes: int = 0  # What lives in the shards themselves: heads and small files.
     garbage_entries: int = 0
     garbage_bytes: int = 0
+    trash_records: int = 0
+    trash_bytes: int = 0
+    snapshot_bytes: int = 0  # What only snapshots keep.
 
 
 class Step(Record):

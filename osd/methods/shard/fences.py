@@ -17,6 +17,7 @@ from crushstore.namespace.calls.moves import (
     Verdict,
 )
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
+from crushstore.namespace.routing.tuning import Tuning
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.shard import garbage
 from osd.methods.shard.kinds import HEAD, STAGED, STATE, decode_head, kinds_that_are
@@ -111,10 +112,11 @@ def _stage(shard: Shard, move: MoveId, parcels: list[Parcel]) -> None:
     for parcel in parcels:
         slot, file = Slot(shard, parcel.key), parcel.file
         head = file.head
-        if parcel.copied:
-            garbage.consume(shard, slot.suffix, head.runs)
         head.body = slot.store(file.body) if file.body else 0
         head.pages = tuple(replace(page, body=slot.store(file.pages[page.body])) for page in head.pages)
+        if parcel.copied:
+            garbage.consume(shard, slot.suffix, head.runs)
+            slot.give_runs(head, head.runs, Tuning.page_runs)
         head.sequence = 0
         shard.put(_staged(move) + parcel.key, bytes([parcel.copied]) + encode(head))
 
@@ -155,7 +157,7 @@ def _unstage(shard: Shard, fence: Fence, commit: bool, limit: int) -> bool:
         elif copied:
             slot.release(head, [])
         else:
-            slot.delete_bodies(head)
+            shard.delete_bodies(slot.suffix, head)
     return len(rows) < limit
 
 

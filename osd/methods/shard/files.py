@@ -78,7 +78,7 @@ def put_file(shard: Shard, call: PutFile) -> Written:
     head = Head(call.file_id, size, call.etag, call.details, shard.stored.time_ns)
     old = check_put(slot, head, call.condition)
     if call.run:
-        head.runs = (call.run,)
+        head.runs = (slot.newborn(call.run),)
         garbage.consume(shard, slot.suffix, head.runs)
     elif size:
         head.sequence = head.body = slot.store(call.body)
@@ -92,6 +92,7 @@ def put_file(shard: Shard, call: PutFile) -> Written:
 @shard_method
 def delete_file(shard: Shard, call: DeleteFile) -> Deleted:
     slot = enter(shard, call)
+    slot.uses_trash = call.trash
     head, current = (slot.current(), True) if call.version is None else slot.find(call.version)
     if call.condition and (head or call.condition.file_id is not None):
         rules.check_condition(slot, head, call.condition)
@@ -129,14 +130,15 @@ def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
         garbage.reservation(shard, slot.suffix, call.blob)
     if shard.settings.quota_bytes is not None:
         shard.require_room(call.size - slot.replaced_bytes(slot.current()))
-    garbage.queue_blob(shard, slot.suffix, ChunkRange(call.blob, 0, call.count, call.size), reserved=True)
+    chunks = ChunkRange(call.blob, 0, call.count, call.size)
+    garbage.queue_uncommitted(shard, slot.suffix, call.blob, [chunks], reserved=True)
 
 
 @shard_method
 def abandon_blob(shard: Shard, call: AbandonBlob) -> None:
     shard.admit(call.generation)
     chunks = ChunkRange(call.blob, 0, call.count, call.size)
-    garbage.queue_blob(shard, Slot(shard, call.key).suffix, chunks, reserved=False)
+    garbage.queue_uncommitted(shard, Slot(shard, call.key).suffix, call.blob, [chunks], reserved=False)
 
 
 @shard_method

@@ -6,9 +6,10 @@ from typing import Literal
 
 import msgspec
 
-from crushstore.namespace.model.garbage import decode_entry
+from crushstore.namespace.model.garbage import Entry, decode_entry
 from crushstore.namespace.model.names import ROOT_ID, key_hash
 from crushstore.namespace.model.records import Head, Part, Usage
+from crushstore.namespace.model.trash import Trashed
 
 HEAD = b"h"  # key: the current head, never a delete marker.
 VERSION = b"v"  # key NUL sequence, newest first: an older version, or a delete marker.
@@ -17,6 +18,11 @@ UPLOAD = b"m"  # key NUL upload: a multipart upload.
 PART = b"p"  # key NUL upload number: one of its parts.
 BODY = b"b"  # number, key hash: a small file's bytes, or a page of runs.
 GARBAGE = b"g"  # id, key hash: a garbage entry.
+LATE = b"l"  # id, key hash: a reservation that was collected, and will be once more.
+TRASH = b"z"  # sequence, key hash: a head that was deleted or replaced.
+PRESERVED = b"x"  # key NUL snapshot: the head that it sees, with a body and pages of its own.
+CHANGED = b"y"  # snapshot key: the key has changed since.
+WAITING = b"w"  # snapshot sequence, key hash: a garbage entry for chunks that it sees.
 FENCE = b"f"  # move: its fence.
 STAGED = b"t"  # move key: a head that the move has staged.
 STATE = b"s"
@@ -24,6 +30,8 @@ LEDGER = b"u"
 
 HEAD_BYTES = 256  # What a head is taken to cost.
 
+encode = msgspec.msgpack.Encoder().encode
+decode_trashed = msgspec.msgpack.Decoder(Trashed).decode
 decode_head = msgspec.msgpack.Decoder(Head).decode
 decode_part = msgspec.msgpack.Decoder(Part).decode
 
@@ -38,10 +46,24 @@ def part_usage(part: Part) -> Usage:
     return Usage(bytes=part.size, shard_bytes=HEAD_BYTES)
 
 
+def trash_usage(trashed: Trashed) -> Usage:
+    body_bytes = trashed.head.body_bytes if trashed.head else 0
+    size = body_bytes + trashed.garbage.size if trashed.garbage else body_bytes
+    return Usage(0, 0, HEAD_BYTES + body_bytes, trash_records=1, trash_bytes=size)
+
+
+def preserved_usage(head: Head) -> Usage:
+    return Usage(0, 0, HEAD_BYTES + head.body_bytes, snapshot_bytes=head.body_bytes)
+
+
+def waiting_usage(entry: Entry) -> Usage:
+    return Usage(snapshot_bytes=entry.size)
+
+
 @dataclass(frozen=True)
 class Kind:
     # Where the record's name has its key, or that key's hash. A split hands such records over with their key.
-    place: Literal["key", "key before NUL", "hash at end", "shard's own"]
+    place: Literal["key", "key before NUL", "key after snapshot", "hash at end", "shard's own"]
     # "refused": a bucket that has one under a user's key cannot be removed. "swept": the sweep undoes it.
     # "dropped": the sweep deletes it. "awaited": the shard stays until it is gone. "follows": it goes with its owner.
     on_removal: Literal["refused", "swept", "dropped", "awaited", "follows"]
@@ -57,6 +79,11 @@ KINDS = {
     PART: Kind("key before NUL", "follows", lambda value: part_usage(decode_part(value))),
     BODY: Kind("hash at end", "follows"),
     GARBAGE: Kind("hash at end", "awaited", lambda value: decode_entry(value).usage),
+    LATE: Kind("hash at end", "awaited"),
+    TRASH: Kind("hash at end", "awaited", lambda value: trash_usage(decode_trashed(value))),
+    PRESERVED: Kind("key before NUL", "follows", lambda value: preserved_usage(decode_head(value))),
+    CHANGED: Kind("key after snapshot", "awaited"),
+    WAITING: Kind("hash at end", "awaited", lambda value: waiting_usage(decode_entry(value))),
     FENCE: Kind("shard's own", "awaited"),
     STAGED: Kind("shard's own", "follows"),
     STATE: Kind("shard's own", "follows"),
@@ -75,6 +102,8 @@ def key_of_record(record: bytes) -> bytes | None:
             return record[1:]
         case "key before NUL":
             return record[1 : record.index(0, 2)]  # A shared head's key begins with a NUL.
+        case "key after snapshot":
+            return record[5:]
     return None
 
 

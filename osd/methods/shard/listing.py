@@ -39,6 +39,8 @@ def _walk(shard: Shard, kind: bytes, call: ListShard, start: bytes) -> tuple[_Ro
         if not found:
             return rows, None
         kept = [row for row in found if shard.owns(row[0])] if strays else found
+        if call.snapshot:
+            kept = [row for row in kept if row[1]]
         seen += len(found) - len(kept)
         start = found[-1][0] + b"\0"
         if delimiter and [record for record, _ in kept if record.find(delimiter, skip) >= 0]:

@@ -1,30 +1,33 @@
 """One key's versions in a shard, the one function that changes them, and what is freed when one goes."""
 
-from crushstore.errors import BAD_CALL, DAMAGED, MethodError
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from crushstore.errors import BAD_CALL, MethodError
 from crushstore.namespace.calls.files import KeyCall
 from crushstore.namespace.model.actors import Cause
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import Runs, decode_runs
-from crushstore.namespace.model.names import twin_of, version_id, version_position, version_sequence
+from crushstore.namespace.model.garbage import Entry, unreferenced
+from crushstore.namespace.model.names import ROOT_ID, twin_of, version_id, version_position, version_sequence
 from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Head, Retention, Run
 from osd.methods.shard import garbage
-from osd.methods.shard.kinds import BODY, HEAD, NULL, VERSION, decode_head
-from osd.methods.shard.state import Shard, covers, encode
+from osd.methods.shard.kinds import HEAD, NULL, VERSION, decode_head
+from osd.methods.shard.state import Shard, bodies_of, body_record, covers, encode
+from osd.methods.shard.undo import snapshots, trash
 
 _DAY_NS = 86400 * 10**9
 
 
-def _bodies(head: Head) -> list[int]:
-    return [head.body, *(page.body for page in head.pages)] if head.body else [page.body for page in head.pages]
-
-
 class Slot:
-    __slots__ = ("cause", "key", "shard", "suffix", "versioning")
+    __slots__ = ("cause", "key", "shard", "suffix", "uses_trash", "versioning")
 
     def __init__(self, shard: Shard, key: bytes, cause: Cause | None = None) -> None:
         self.shard = shard
         self.cause = cause  # Only a slot that has one may be changed.
         self.key = key
+        self.uses_trash = True
         self.suffix = shard.hash_of(key).to_bytes(4)
         # A hard-linked file's shared head has no versions of its own.
         self.versioning = shard.settings.versioning if key[0] else "off"
@@ -91,21 +94,22 @@ class Slot:
         return head, current
 
     def body(self, number: int) -> bytes:
-        value = self.shard.stored.get(BODY + number.to_bytes(8) + self.suffix)
-        if value is None:
-            raise MethodError(DAMAGED, f"a record of {self} is missing from its shard. Run: crushstore scrub")
-        return value
+        return self.shard.body(self.suffix, number, self.key)
 
     def store(self, value: bytes | memoryview) -> int:
-        number = self.shard.next_sequence()
-        self.shard.put(BODY + number.to_bytes(8) + self.suffix, value)
-        return number
+        return self.shard.store(self.suffix, value)
 
     def whole(self, head: Head) -> Found:
-        body = self.body(head.body) if head.body else b""
-        if head.pages:
-            return Found(head, body, {page.body: self.body(page.body) for page in head.pages})
-        return Found(head, body)
+        return self.shard.whole(self.suffix, head, self.key)
+
+    def newborn(self, run: Run) -> Run:
+        """A run that no snapshot sees."""
+        return run if run.born == self.shard.snapshots_taken else replace(run, born=self.shard.snapshots_taken)
+
+    def give_runs(self, head: Head, runs: Iterable[Run], page_runs: int) -> None:
+        """Give a new head runs that are new too."""
+        head.runs = tuple(map(self.newborn, runs))
+        Runs(head, self.body).save(head, page_runs, self.store)
 
     def replaced_bytes(self, old: Head | None) -> int:
         """How much a new version frees."""
@@ -120,6 +124,8 @@ class Slot:
         """
         if self.cause is None:
             raise MethodError(BAD_CALL, f"{self} was opened only to be read")
+        if self.shard.latest_snapshot and (old or new) and self.cause.action != "lock":
+            snapshots.before_change(self.shard, self.key, self.suffix, old if current else None)
         if new is None:
             if old:
                 self._take_out(old, current, moved)
@@ -157,6 +163,8 @@ class Slot:
         return marker
 
     def _save(self, head: Head, current: bool) -> None:
+        if current and self.shard.snapshots_taken and self.cause and self.cause.action != "lock":
+            head.born = self.shard.snapshots_taken
         self.shard.put(HEAD + self.key if current else self._record(head.sequence), encode(head))
 
     def _archive(self, head: Head) -> None:
@@ -174,10 +182,10 @@ class Slot:
         shard = self.shard
         shard.count(new, 1)
         if self.versioning == "off":
-            shard.put(HEAD + self.key, encode(new))
+            self._save(new, True)
             if old:
                 shard.count(old, -1)
-                self.release(old, [new])
+                self.release(old, [new], discarded=True)
             return
         dropped = None
         if self.versioning == "enabled":
@@ -216,7 +224,7 @@ class Slot:
             self._unarchive(head)
         if moved:
             self.shard.count(head, -1)
-            self.delete_bodies(head)
+            self.shard.delete_bodies(self.suffix, head)
             return
         self._dropped(head)
         if self.versioning != "off" and not self.current() and (latest := self.older()) and not latest.delete_marker:
@@ -230,29 +238,48 @@ class Slot:
             # Each flush starts from the latest version, so whatever a version shares, it shares with a neighbour.
             older = self.older(head.sequence)
             kept = self.newer(head.sequence) + ([older] if older else [])
-        self.release(head, kept)
+        self.release(head, kept, discarded=True)
 
-    def release(self, head: Head, kept: list[Head]) -> None:
-        """Free what `head` refers to and no head in `kept` does."""
+    def release(self, head: Head, kept: list[Head], *, discarded: bool = False) -> None:
+        """Free what `head` refers to and no head in `kept` does. If it is `discarded`, the trash may take it first."""
+        shard, cause = self.shard, self.cause
         if head.link:
-            garbage.queue_link(self.shard, self.suffix, head.file_id, head.link)
-            return
+            garbage.queue_link(shard, self.suffix, head.file_id, head.link)
         kept = [other for other in kept if other.file_id == head.file_id]
-        shared = {number for other in kept for number in _bodies(other)}
+        shared = {number for other in kept for number in bodies_of(other)} if kept else ()
         runs = list(head.runs)
         for page in head.pages:
             # A page that scrub discarded as lost must not keep its file from being deleted.
-            if page.body not in shared and (value := self.shard.stored.get(BODY + page.body.to_bytes(8) + self.suffix)):
+            if page.body not in shared and (value := shard.stored.get(body_record(page.body, self.suffix))):
                 runs += decode_runs(value)
-        self.release_runs(runs, kept, head)
-        self.delete_bodies(head, shared)
+        if discarded and cause and self._goes_to_trash(head, cause):
+            trashed = shard.with_own_bodies(self.suffix, head, shared) if shared else head
+            trash.add(shard, self.suffix, self.key, cause, trashed, self._garbage(runs, kept, head))
+        else:
+            self.release_runs(runs, kept, head)
+            shard.delete_bodies(self.suffix, head, shared)
+
+    def _goes_to_trash(self, head: Head, cause: Cause) -> bool:
+        if head.delete_marker or head.file_id == ROOT_ID or (cause.action == "truncate" and not head.size):
+            return False
+        return self.uses_trash and cause.action in trash.DISCARDING and trash.is_on(self.shard)
+
+    def _garbage(self, runs: list[Run], kept: list[Head], last_seen_in: Head) -> list[Entry]:
+        if not runs:
+            return []
+        # With versions, a reader of a later revision that is already deleted may still need these chunks.
+        revision = last_seen_in.revision if kept and self.versioning == "off" else garbage.ANY_REVISION
+        chunks = unreferenced(runs, self._runs_near(runs, kept))
+        return garbage.entries_for(self.shard, chunks, last_seen_in.file_id, revision)
 
     def release_runs(self, runs: list[Run], kept: list[Head], last_seen_in: Head) -> None:
-        if runs:
-            chunks = garbage.unreferenced(runs, self._runs_near(runs, kept))
-            # With versions, a reader of a later revision that is already deleted may still need these chunks.
-            revision = last_seen_in.revision if kept and self.versioning == "off" else garbage.ANY_REVISION
-            garbage.queue_chunks(self.shard, self.suffix, chunks, last_seen_in.file_id, revision)
+        shard, entries = self.shard, self._garbage(runs, kept, last_seen_in)
+        if entries and self.cause and self.versioning != "off" and shard.usage.trash_records:
+            # A version in the trash may share these chunks.
+            trash.add(shard, self.suffix, self.key, self.cause, None, entries)
+            return
+        for entry in entries:
+            garbage.queue(shard, self.suffix, entry, shard.latest_snapshot)
 
     def _runs_near(self, runs: list[Run], heads: list[Head]) -> list[Run]:
         """A chunk's bytes lie within one chunk's length of the file, so only nearby runs can share it."""
@@ -264,11 +291,6 @@ class Slot:
                 spans.append([start, end])
         others = [Runs(head, self.body) for head in heads]
         return [run for other in others for start, end in spans for run in other.touching(start, end)]
-
-    def delete_bodies(self, head: Head, shared: set[int] | None = None) -> None:
-        for number in _bodies(head):
-            if not shared or number not in shared:
-                self.shard.delete(BODY + number.to_bytes(8) + self.suffix)
 
 
 def enter[Result](shard: Shard, call: KeyCall[Result]) -> Slot:

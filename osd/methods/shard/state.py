@@ -1,29 +1,32 @@
 """A shard as its methods see it: its bucket, its range of key hashes, its fences and its counts."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, cast, get_type_hints
 
 import msgspec
 
 from crushstore.errors import BAD_CALL, DAMAGED, MethodError
+from crushstore.namespace.calls.files import ShardCall
 from crushstore.namespace.calls.moves import Fence, MoveId
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
-from crushstore.namespace.model.codes import Signal, refusal
+from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.objects import shard_end
-from crushstore.namespace.model.records import Head, Record, Usage
+from crushstore.namespace.model.records import Found, Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
 from osd.methods.shard.kinds import BODY, FENCE, HEAD_BYTES, LEDGER, STATE, hash_of_record, head_usage
+from osd.methods.shard.kinds import encode as encode
+from osd.methods.shard.past import Past
 
 PAST = b"\xff"  # UTF-8 has no such byte, so a prefix and this sort after every key under the prefix.
 CHORE = b"shard"
+RESTING_CHORE = b"resting shard"  # The same chore, with nothing to do for a long while.
 
 UNSAVED_PUTS = 256
 _WATCH_RECORDS = 200_000
-
-encode = msgspec.msgpack.Encoder().encode
 
 
 class State(Record):
@@ -61,6 +64,14 @@ def fence_record(move: MoveId) -> bytes:
     return FENCE + move.number.to_bytes(8)
 
 
+def body_record(number: int, suffix: bytes) -> bytes:
+    return BODY + number.to_bytes(8) + suffix
+
+
+def bodies_of(head: Head) -> list[int]:
+    return [head.body, *(page.body for page in head.pages)] if head.body else [page.body for page in head.pages]
+
+
 def covers(fence: Fence, key: bytes) -> bool:
     return fence.whole or key in fence.keys or key.startswith(tuple(fence.prefixes))
 
@@ -83,6 +94,7 @@ class Shard:
         self.counted_until = 0.0
         self.watch: Watch | None = None
         self.split_floor = 0
+        self.chore_is_awake = False  # As far as is known.
         self._take(state)
         self.fences = [msgspec.msgpack.decode(value, type=Fence) for _, value in self.records(FENCE)]
         saved = stored.get(LEDGER)
@@ -101,6 +113,19 @@ class Shard:
         self.generation = state.info.generation if state.phase == "serving" else -1
         self.low = state.low
         self.high = state.low if state.phase == "void" else shard_end(state.info, state.low)
+        self.snapshots = [snapshot.number for snapshot in state.info.snapshots]
+        self.snapshots_taken = state.info.snapshots_taken
+        self.latest_snapshot = self.snapshot_up_to(self.snapshots_taken)
+
+    def snapshot_up_to(self, number: int) -> int:
+        """The newest snapshot that is no newer than `number`, or 0."""
+        index = bisect_right(self.snapshots, number)
+        return self.snapshots[index - 1] if index else 0
+
+    def require_snapshot(self, number: int, generation: int) -> None:
+        if self.snapshot_up_to(number) != number:
+            self.admit(generation)
+            raise refusal(Code.NO_SUCH_SNAPSHOT, f"this snapshot of {self.state.info.name} was removed")
 
     def save_state(self, state: State) -> None:
         self.put(STATE, encode(state))
@@ -145,6 +170,42 @@ class Shard:
         self.ledger.sequence += 1
         return self.ledger.sequence
 
+    def store(self, suffix: bytes, value: bytes | memoryview) -> int:
+        number = self.next_sequence()
+        self.put(body_record(number, suffix), value)
+        return number
+
+    def body(self, suffix: bytes, number: int, path: bytes) -> bytes:
+        value = self.stored.get(body_record(number, suffix))
+        if value is None:
+            name = f"{self.state.info.name}/{path.decode()}"
+            raise MethodError(DAMAGED, f"a record of {name} is missing from its shard. Run: crushstore scrub")
+        return value
+
+    def whole(self, suffix: bytes, head: Head, path: bytes) -> Found:
+        body = self.body(suffix, head.body, path) if head.body else b""
+        if head.pages:
+            return Found(head, body, {page.body: self.body(suffix, page.body, path) for page in head.pages})
+        return Found(head, body)
+
+    def with_own_bodies(self, suffix: bytes, head: Head, shared: Container[int] | None = None) -> Head:
+        """The same head, with copies of its body and pages, or of those among them that are `shared`."""
+
+        def own(number: int) -> int:
+            if not number or (shared is not None and number not in shared):
+                return number
+            # One that scrub discarded as lost stays lost, and must not keep its file from changing.
+            value = self.stored.get(body_record(number, suffix))
+            return self.next_sequence() if value is None else self.store(suffix, value)
+
+        pages = tuple(msgspec.structs.replace(page, body=own(page.body)) for page in head.pages)
+        return msgspec.structs.replace(head, body=own(head.body), pages=pages)
+
+    def delete_bodies(self, suffix: bytes, head: Head, shared: Container[int] = ()) -> None:
+        for number in bodies_of(head):
+            if number not in shared:
+                self.delete(body_record(number, suffix))
+
     def count(self, head: Head, sign: int) -> None:
         self.changed = self.ledger_changed = True
         usage, change = self.usage, head_usage(head)
@@ -154,8 +215,15 @@ class Shard:
 
     def add_usage(self, change: Usage, sign: int) -> None:
         self.changed = self.ledger_changed = True
-        for name in Usage.__struct_fields__:
-            setattr(self.usage, name, getattr(self.usage, name) + sign * getattr(change, name))
+        usage = self.usage
+        for name, amount in zip(Usage.__struct_fields__, msgspec.structs.astuple(change), strict=True):
+            if amount:
+                setattr(usage, name, getattr(usage, name) + sign * amount)
+
+    @property
+    def is_still(self) -> bool:
+        """Under a whole fence the shard's records may already have been handed to another, so none may change."""
+        return any(fence.whole for fence in self.fences)
 
     @property
     def is_being_counted(self) -> bool:
@@ -166,8 +234,10 @@ class Shard:
             raise refusal(Signal.BEING_COUNTED if self.is_being_counted else Signal.COUNT_USAGE, detail=b"%d" % added)
 
     def wake_chore(self) -> None:
-        if self.stored.get(CHORE_KEY) is None:
-            self.stored.put(CHORE_KEY, CHORE)
+        if not self.chore_is_awake:
+            self.changed = self.chore_is_awake = True
+            if self.stored.get(CHORE_KEY) != CHORE:
+                self.stored.put(CHORE_KEY, CHORE)
 
     @property
     def spent(self) -> bool:
@@ -216,12 +286,19 @@ def load_shard(stored: StoredObject) -> Shard | None:
 
 def shard_method[Handler: Callable[[Shard, Any], Any]](handler: Handler) -> Handler:
     """Register `def get_head(shard: Shard, call: GetHead) -> Head` as a method."""
+    call_type = get_type_hints(handler)["call"]
+    may_look_back = issubclass(call_type, ShardCall)
 
     def run(stored: StoredObject, call: Any) -> Any:
         shard = stored.memory.get(Shard) or load_shard(stored)
         if shard is None:
             raise refusal(Signal.NO_SHARD)
         shard.stored = stored
+        if may_look_back and call.snapshot:
+            if call.effect != "read":
+                raise refusal(Code.READ_ONLY, "a snapshot cannot be changed")
+            shard.require_snapshot(call.snapshot, call.generation)
+            shard.stored = cast(StoredObject, Past(stored, call.snapshot))
         try:
             result = handler(shard, call)
             if shard.ledger_changed:
@@ -236,6 +313,6 @@ def shard_method[Handler: Callable[[Shard, Any], Any]](handler: Handler) -> Hand
         shard.changed = False
         return result
 
-    run.__annotations__["call"] = get_type_hints(handler)["call"]
+    run.__annotations__["call"] = call_type
     method(run)
     return handler

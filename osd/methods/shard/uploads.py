@@ -7,7 +7,7 @@ import msgspec
 
 from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts, PutPart
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Runs
+from crushstore.namespace.model.garbage import unreferenced
 from crushstore.namespace.model.records import Head, Part, PartListing, Upload, Usage, Written
 from osd.methods.shard import garbage, rules
 from osd.methods.shard.files import check_put
@@ -35,8 +35,8 @@ def _parts(slot: Slot, upload_id: str) -> dict[int, Part]:
 
 
 def _release(slot: Slot, parts: list[Part]) -> None:
-    chunks = garbage.unreferenced([run for part in parts for run in part.runs], [])
-    garbage.queue_chunks(slot.shard, slot.suffix, chunks, 0, 0)
+    for entry in garbage.entries_for(slot.shard, unreferenced([run for part in parts for run in part.runs], []), 0, 0):
+        garbage.queue(slot.shard, slot.suffix, entry, 0)
 
 
 def _forget(slot: Slot, upload_id: str, parts: dict[int, Part]) -> None:
@@ -125,8 +125,7 @@ def complete_upload(shard: Shard, call: CompleteUpload) -> Written:
         runs += [msgspec.structs.replace(run, offset=offset + run.offset) for run in part.runs]
         offset += part.size
         del parts[part.number]
-    head.runs = tuple(runs)
-    Runs(head, slot.body).save(head, call.page_runs, slot.store)
+    slot.give_runs(head, runs, call.page_runs)
     _release(slot, list(parts.values()))
     slot.install(old, head)
     return Written(head.file_id, head.etag, head.modified_ns, head.version)

@@ -8,11 +8,9 @@ from msgspec.structs import replace
 
 from crushstore.errors import FULL, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.calls.chunks import DeleteChunk, WriteChunk
 from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.routing.tuning import Tuning
-from osd.methods.dispatch import METHODS
 from osd.methods.shard.chores import tending
 from osd.store.address import name_and_key
 from tests.simulator.audit import eventually
@@ -46,25 +44,7 @@ class BucketWorkload(Workload):
         self.versioning = options.get("versioning", choice(("off", "off", "off", "off", "enabled", "suspended")))
         self.gentle = set(cluster.plan.faults) <= set(GENTLE_FAULTS) and cluster.plan.settings.garbage_delay_seconds > 1
         self.patches.enter_context(mock.patch.object(tending, "TUNING", self.tuning))
-        self._processes = {}  # By client id.
         self._cancellations = 0
-        self._collected = set()
-        self._written_late = {}
-        self._watch(DeleteChunk, lambda chunk: self._collected.add(chunk.name))
-        self._watch(WriteChunk, self._note_write)
-
-    def _watch(self, call_type, note):
-        _, decoder, method = METHODS[call_type.__name__]
-
-        def watched(stored, call):
-            note(stored)
-            return method(stored, call)
-
-        self.patches.enter_context(mock.patch.dict(METHODS, {call_type.__name__: (call_type, decoder, watched)}))
-
-    def _note_write(self, chunk):
-        if chunk.name in self._collected:
-            self._written_late[chunk.name] = self._processes[chunk.client]
 
     @staticmethod
     def adapt(plan, random):
@@ -112,7 +92,6 @@ class BucketWorkload(Workload):
                         raise Violation("refused", f"{error.code}: {error}") from error
                 await self.think()
 
-        self._processes[client.id] = asyncio.get_running_loop()
         async with Namespace(client, self.tuning) as namespace:
             await asyncio.gather(*[lane() for _ in range(self.random.choice((1, 2)))])
 
@@ -180,8 +159,6 @@ class BucketWorkload(Workload):
         await asyncio.gather(*[bucket.delete(version.key, version.head.version) for version in versions])
 
     def check_records(self, records):
-        # The one known leak: a chunk arrives after its reservation was collected, and its writer is killed.
-        known = {name for name, writer in self._written_late.items() if not writer.alive}
-        names = {name_and_key(address)[0] for address in records} - known
+        names = {name_and_key(address)[0] for address in records}
         if left := sorted(name for name in names if any(kind in name for kind in ("chunk/", "shard/", "moves/"))):
             raise Violation("leak", f"with every bucket removed, these are left: {left}")

@@ -8,10 +8,16 @@ from crushstore.namespace.model.records import Record, Usage
 from crushstore.wire.call import Call
 from osd.methods.dispatch import CHORE_KEY
 from osd.methods.shard.chores.lifecycle import SWEPT
-from osd.methods.shard.kinds import LEDGER, STATE, kinds_that_are
-from osd.methods.shard.state import Shard, past, shard_method
+from osd.methods.shard.kinds import GARBAGE, LATE, LEDGER, STATE, TRASH, kinds_that_are
+from osd.methods.shard.state import RESTING_CHORE, Shard, past, shard_method
+from osd.methods.shard.undo.snapshots import orphans
 
 _LIFECYCLE_SECONDS = 3600
+# In units of `garbage_delay_seconds`. The first is how long a chunk may take on its way, far longer than any retry.
+LATE_DELAYS = 20
+_RESTING_DELAYS = 10
+_LASTING = (TRASH, LATE)
+_AWAITED = kinds_that_are("awaited")
 
 
 class Survey(Record):
@@ -25,6 +31,9 @@ class Survey(Record):
     split: bool
     due_sequence: int  # Garbage up to this has waited long enough.
     again_seconds: float
+    late_sequence: int = 0  # Reservations up to this are due to be collected once more.
+    refile: bool = False
+    scheduled: bool = False  # This shard takes the bucket's scheduled snapshots.
 
 
 class SurveyShard(Call[Survey]):
@@ -35,14 +44,13 @@ class SurveyShard(Call[Survey]):
 
 
 def _is_still(shard: Shard) -> bool:
-    """Under a whole fence the shard's records may already have been handed to another, so none may change."""
-    return any(fence.whole for fence in shard.fences)
+    return shard.is_still
 
 
-def _due_sequence(shard: Shard) -> int:
+def _due_sequence(shard: Shard, delay: float) -> int:
     """Age is counted from the first survey that saw an entry, and so afresh in each term."""
-    now, delay = shard.stored.serving_seconds, max(1, shard.stored.settings.garbage_delay_seconds)
-    marks: list[tuple[float, int]] = shard.stored.memory.setdefault("marks", [])
+    now = shard.stored.serving_seconds
+    marks: list[tuple[float, int]] = shard.stored.memory.setdefault(("marks", delay), [])
     if shard.state.phase == "pending":
         return 0
     marks.append((now, shard.ledger.sequence))
@@ -51,11 +59,25 @@ def _due_sequence(shard: Shard) -> int:
     return marks[0][1] if marks[0][0] + delay <= now else 0
 
 
+def _has(shard: Shard, *kinds: bytes) -> bool:
+    return any(shard.stored.sizes(kind, past(kind), 1) for kind in kinds)
+
+
+def _rest(shard: Shard) -> bool:
+    """Returns whether the chore was resting before. Only then can a change not have woken it unnoticed."""
+    shard.chore_is_awake = False
+    if shard.stored.get(CHORE_KEY) == RESTING_CHORE:
+        return True
+    shard.stored.put(CHORE_KEY, RESTING_CHORE)
+    return False
+
+
 @shard_method
 def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
     stored, state = shard.stored, shard.state
     serving = state.phase == "serving"
-    again_seconds = min(10, max(1, stored.settings.garbage_delay_seconds) / 4)
+    delay = max(1, stored.settings.garbage_delay_seconds)
+    again_seconds = min(10, delay / 4)
     has_rules = serving and bool(shard.settings.lifecycle)
     if has_rules:
         interval = min(_LIFECYCLE_SECONDS, shard.settings.day_seconds / 4)
@@ -63,9 +85,7 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         generation, when = stored.memory.get("swept", (0, 0))
         sweep = generation != shard.generation or stored.serving_seconds >= when + interval
     else:
-        sweep = state.phase == "removed" and any(stored.sizes(kind, past(kind), 1) for kind in SWEPT)
-    split = serving and shard.too_large and shard.high - shard.low > 1
-    awaited = any(stored.sizes(kind, past(kind), 1) for kind in kinds_that_are("awaited"))
+        sweep = state.phase == "removed" and _has(shard, *SWEPT)
     survey = Survey(
         state.info,
         state.low,
@@ -74,12 +94,21 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         serving,
         state.strays,
         sweep,
-        split,
-        _due_sequence(shard),
+        serving and shard.too_large and shard.high - shard.low > 1,
+        _due_sequence(shard, delay),
         again_seconds,
+        _due_sequence(shard, LATE_DELAYS * delay) if _has(shard, LATE) else 0,
+        orphans(shard) is not None,
+        serving and state.low == 0 and shard.settings.schedule is not None,
     )
-    if not (awaited or state.strays or sweep or split or has_rules):
+    if shard.fences or state.strays or sweep or survey.split or has_rules or survey.refile or _has(shard, GARBAGE):
+        shard.wake_chore()
+    elif survey.scheduled or shard.usage.snapshot_bytes or _has(shard, *(_LASTING if serving else _AWAITED)):
+        if _rest(shard):
+            survey.again_seconds = delay * (1 if _has(shard, LATE) else _RESTING_DELAYS)
+    else:
         stored.delete(CHORE_KEY)
+        shard.chore_is_awake = False
         if not serving:
             stored.delete(STATE)
             stored.delete(LEDGER)
