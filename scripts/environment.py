@@ -30,6 +30,9 @@ def main() -> None:
         print(f"Setting up {folder} ...", file=sys.stderr)
         target = f"{ROOT}[{','.join(sorted(extras))}]" if extras else str(ROOT)
         install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target]
+        # venv keeps the links that it finds, which may lead to an earlier Python.
+        for link in folder.glob("bin/python*"):
+            link.unlink()
         # venv itself exits with advice where a distribution has left pip out of Python.
         venv.create(folder, with_pip=True, symlinks=True)
         if subprocess.call([folder / "bin/python", *install], stdin=subprocess.DEVNULL, stdout=sys.stderr):
