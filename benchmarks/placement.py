@@ -41,7 +41,9 @@ def fullest(layout: Layout, place: Callable[[int], Iterable[int]]) -> float:
 def add_one(layout: Layout, osd: Osd) -> tuple[Layout, float, float]:
     """Return the settled layout, the copies made over the new OSD's fair share, and the monitor's seconds."""
     grown, seconds = timed(lambda: advance(layout, changes.add_osd(layout, AddOsd(osd))))
-    grown = advance(grown, changes.boot(grown, Boot(osd.id, osd.disk, 1, osd.address, osd.drive)))
+    grown = advance(
+        grown, changes.boot(grown, Boot(osd.id, osd.disk, 1, osd.address, osd.drive, features=len(grown.map.features)))
+    )
     copied = sum(len(grown.targets(pg)) for pg in grown.pgs)
     fair = 3 * len(grown.pgs) * osd.weight / sum(each.weight for each in grown.map.osds.values())
     asks = [(pg, grown.map.terms[pg], grown.members(pg) + grown.targets(pg)) for pg in grown.map.pinned]

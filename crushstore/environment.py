@@ -11,6 +11,7 @@ from functools import partial
 from random import Random, SystemRandom
 from typing import Any
 
+from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.wire.network import Network
 
 
@@ -28,3 +29,5 @@ class Environment:
     time_ns: Callable[[], int] = time.time_ns
     random: Random = field(default_factory=SystemRandom)
     offload: Callable[[Callable[[], Any]], Awaitable[Any]] = _in_thread
+    # Releases only add features, so on the wire their number says which these are.
+    features: tuple[str, ...] = KNOWN_FEATURES

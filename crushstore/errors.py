@@ -31,4 +31,10 @@ DAMAGED = "Damaged"
 TOO_LARGE = "TooLarge"
 BAD_CALL = "BadCall"
 BARRED = "Barred"
+OUTDATED = "Outdated"  # The caller does not know a feature that the map lists.
 NOT_UPGRADED = "NotUpgraded"  # The call needs a feature that the map does not list yet.
+
+OUTDATED_MESSAGE = (
+    "The cluster uses features that this program's release does not have. "
+    "Upgrade crushstore on this host, and start the program again."
+)

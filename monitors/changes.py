@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from crushstore.admin import calls
-from crushstore.errors import MethodError
-from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd, Settings
+from crushstore.errors import OUTDATED_MESSAGE, MethodError
+from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd, Settings, with_features
 from crushstore.placement.features import KNOWN_FEATURES, Feature
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, Boot, ChangeMembers
@@ -41,7 +41,7 @@ def first_map(
     bits = pg_bits_for(len(osds), settings.copies)
     by_id = {osd.id: replace(osd, up=False, boot=0) for osd in osds}
     cluster_map = ClusterMap(cluster, 1, bits, [1] * (1 << bits), by_id, settings, monitors, next_osd=max(by_id) + 1)
-    return replace(cluster_map, moves=balance(Layout(cluster_map)), features=KNOWN_FEATURES)
+    return with_features(replace(cluster_map, moves=balance(Layout(cluster_map))), KNOWN_FEATURES)
 
 
 def _with(layout: Layout, osds: Iterable[Osd]) -> ClusterMap:
@@ -60,6 +60,9 @@ def known_osd(cluster_map: ClusterMap, osd: int) -> Osd:
 
 def boot(layout: Layout, call: Boot) -> Proposal:
     osd = layout.map.osds.get(call.osd)
+    if call.features < len(layout.map.features):
+        # An OSD of any release stops at this code, and shows the message.
+        raise MethodError(calls.STALE_MONITOR, f"osd.{call.osd} will not start. {OUTDATED_MESSAGE}")
     if call.epoch > layout.map.epoch:
         raise MethodError(
             calls.STALE_MONITOR,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from crushstore.admin.calls import NO_QUORUM
 from crushstore.errors import MethodError, UnavailableError
-from crushstore.placement.cluster_map import ClusterMap
+from crushstore.placement.cluster_map import ClusterMap, is_partial
 from crushstore.placement.layout import Layout
 from monitors.store import MapStore
 from monitors.transition import Proposal, advance
@@ -102,7 +102,11 @@ class Committer:
 
     def learn(self, stored: ClusterMap) -> None:
         """Take a map that some monitor has stored, if it is newer."""
-        if stored.epoch > self.layout.map.epoch and stored.cluster == self.layout.map.cluster:
+        if (
+            stored.epoch > self.layout.map.epoch
+            and stored.cluster == self.layout.map.cluster
+            and not is_partial(stored)
+        ):
             self._adopt(Layout(stored, self.layout))
 
     def _adopt(self, layout: Layout) -> None:

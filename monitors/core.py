@@ -14,7 +14,7 @@ from crushstore.admin import calls
 from crushstore.admin.hosts import ListHostReports, ReportHost
 from crushstore.admin.status import MonitorStatus, Status
 from crushstore.environment import Environment
-from crushstore.errors import BAD_CALL, MethodError
+from crushstore.errors import BAD_CALL, OUTDATED, OUTDATED_MESSAGE, MethodError
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness
 from crushstore.placement.layout import Layout
 from crushstore.wire.call import Call
@@ -31,6 +31,7 @@ from monitors.host_reports import HostReports
 from monitors.links import Peer, Probe
 from monitors.store import MapStore
 from monitors.transition import Proposal
+from monitors.upgrade import Upgrade
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,11 @@ class _Caller:
     heard_at: float = 0
     epoch: int | None = None  # The last that it was sent, if it watches the map.
     osd: tuple[int, int] | None = None  # Its id and boot, if it is an OSD.
+    features: int = 0  # How many it knows.
+
+    def lacks(self, features: tuple[str, ...]) -> bool:
+        """One that does not watch the map only sends reports, and never says what it knows."""
+        return self.epoch is not None and self.features < len(features)
 
 
 def _refusal(number: int, error: MethodError) -> Message:
@@ -76,6 +82,7 @@ class Monitor:
         self._messages = 0
         self._beacons: dict[int, Beacon] = {}
         self._peers: dict[Address, Peer] = {}
+        self._upgrade = Upgrade(env.features, self._clock)
         self._wake = asyncio.Event()
         self._stuck: tuple[object, list[int]] = None, []
         self._stopped = asyncio.Event()
@@ -88,7 +95,7 @@ class Monitor:
             ChangeMembers: self._change_members,
             ReportHost: hosts.take,
             ListHostReports: lambda _: hosts.latest(self.map),
-            calls.CompareNotes: lambda _: calls.Notes(self._detector.list_heard(), not self._committer.frozen),
+            calls.CompareNotes: self._notes,
             calls.RemoveMonitor: self._remove_monitor,
             calls.GetStatus: lambda _: self.status(),
             calls.GetEpoch: lambda _: self._commit(unchanged),
@@ -157,6 +164,9 @@ class Monitor:
 
     def status(self) -> Status:
         status = build_status(self.layout, self._beacons, self._detector, self._monitors(), self._committer.frozen)
+        if self._upgrade.is_pending(self.map):
+            awaited = self._upgrade.awaited(self.map, self._beacons, self._others())
+            status.problems.append(self._upgrade.problem(list(awaited)))
         status.monitor_messages = self._messages
         return status
 
@@ -168,6 +178,10 @@ class Monitor:
             return MonitorStatus(address.host, address.endpoint, bool(peer and peer.up), bool(peer and peer.votes))
 
         return [describe(address) for address in self.map.monitors]
+
+    def _others(self) -> dict[str, calls.Notes | None]:
+        others = [address for address in self.map.monitors if address.host != self._address.host]
+        return {address.host: self._peers[address].notes if address in self._peers else None for address in others}
 
     # Connections.
 
@@ -185,6 +199,7 @@ class Monitor:
                 caller.epoch = message.epoch
                 self._send_map(connection)
             elif isinstance(message, Ping):
+                caller.features = max(caller.features, message.features)
                 connection.send(Pong())
 
     def closed(self, connection: Connection) -> None:
@@ -217,6 +232,8 @@ class Monitor:
                 call = decoder.decode(request.arguments)
             except msgspec.DecodeError as error:
                 raise MethodError(BAD_CALL, f"bad arguments for {request.method}: {error}") from error
+            if not isinstance(call, Boot) and self._connections[connection].lacks(self.map.features):
+                raise MethodError(OUTDATED, OUTDATED_MESSAGE)
             if caller := remote_host(connection):
                 host_changes.check_caller(self.map, call, caller)
             if isinstance(call, Boot | Beacon):
@@ -259,6 +276,10 @@ class Monitor:
             self._detector.heard(call.osd, call.boot)
             self._beacons[call.osd] = call
 
+    def _notes(self, call: calls.CompareNotes) -> calls.Notes:
+        upgrade = len(self._env.features), self._upgrade.older_hosts, self._upgrade.settled
+        return calls.Notes(self._detector.list_heard(), not self._committer.frozen, *upgrade)
+
     def _report_failure(self, call: ReportFailure) -> None:
         self._detector.report(call)
         if call.refused:
@@ -293,6 +314,9 @@ class Monitor:
             await asyncio.sleep(TICK_SECONDS)
             self._clock.tick()
             self._detector.tick()
+            if self._upgrade.is_pending(self.map):
+                older = [link for link, caller in self._connections.items() if caller.lacks(self._env.features)]
+                self._upgrade.observe({remote_host(link) or self._address.host for link in older})
             if self._committer.frozen and sum(each.up for each in self._monitors()) * 2 <= len(self.map.monitors):
                 # What was concluded while cut off must not be acted on when the quorum comes back.
                 self._detector.extend_grace()
@@ -313,9 +337,7 @@ class Monitor:
                 self._peers.pop(gone).close()
             for address in others:
                 if address not in self._peers:
-                    self._peers[address] = Peer(
-                        self._env.network, address, self._detector, self._committer, self._clock
-                    )
+                    self._peers[address] = Peer(self._env, address, self._detector, self._committer, self._clock)
                 self._peers[address].poll()
             await asyncio.sleep(BEACON_SECONDS)
 
@@ -328,6 +350,10 @@ class Monitor:
             (self._to_review, lambda layout: Proposal(layout.map, review=self._to_review(layout))),
             (lambda: changes.can_raise_min_copies(self.layout), changes.raise_min_copies),
             (self._moved, lambda layout: host_changes.move_monitor(layout, self._address)),
+            (
+                lambda: self._upgrade.is_due(self.map, self._beacons, self._others()),
+                lambda layout: self._upgrade.turn_on(layout, self._beacons, self._others()),
+            ),
         ]
         while True:
             await self._wake.wait()

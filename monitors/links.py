@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from crushstore.admin.calls import CompareNotes, Notes
+from crushstore.environment import Environment
 from crushstore.placement.cluster_map import Address
 from crushstore.wire.messages import Message, NewMap, Ping, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Network
@@ -36,14 +37,14 @@ class Peer:
     """Another monitor. An OSD that it hears is alive, even if this one cannot. Its maps come sooner than by polling."""
 
     def __init__(
-        self, network: Network, address: Address, detector: Detector, committer: Committer, now: Callable[[], float]
+        self, env: Environment, address: Address, detector: Detector, committer: Committer, now: Callable[[], float]
     ) -> None:
-        self._network = network
+        self._env = env
         self._address = address
         self._detector = detector
         self._committer = committer
         self._now = now
-        self._has_quorum = False
+        self._notes = Notes([], False)
         self._connection: Connection | None = None
         self._answered_at = self._opened_at = now()
 
@@ -53,13 +54,18 @@ class Peer:
 
     @property
     def votes(self) -> bool:
-        return self.up and self._has_quorum
+        return self.up and self._notes.has_quorum
+
+    @property
+    def notes(self) -> Notes | None:
+        return self._notes if self.up else None
 
     def poll(self) -> None:
         if not self.up and self._now() - self._opened_at > QUIET_SECONDS:
             self.close()
         if self._connection is None:
-            self._connection, self._opened_at = self._network.connect(self._address, self), self._now()
+            self._connection, self._opened_at = self._env.network.connect(self._address, self), self._now()
+            self._connection.send(Ping(len(self._env.features)))
             self._connection.send(WatchMap(self._committer.layout.map.epoch))
         self._connection.send(_COMPARE_NOTES)
 
@@ -67,7 +73,7 @@ class Peer:
         for message in messages:
             if isinstance(message, Reply):
                 notes = _NOTES.decode(message.result)
-                self._answered_at, self._has_quorum = self._now(), notes.has_quorum
+                self._answered_at, self._notes = self._now(), notes
                 for osd, boot, age_seconds in notes.heard:
                     self._detector.heard_elsewhere(osd, boot, age_seconds)
             elif isinstance(message, NewMap):

@@ -48,6 +48,7 @@ class Daemon:
         if (stored := self.records.database.stored_map()) is not None:
             client.adopt(stored)
         self._boot = Boot(identity.osd, identity.disk, environment.random.getrandbits(62) + 1, address, drive)
+        self._boot.features = len(environment.features)
         self.core = Core(self._context, self._boot.boot, client.layout if stored else None)
         client.on_map = lambda layout: self._enter(self._adopt, layout)
         self._reporter = Reporter(client, self.core, self._boot, self._beacon)
@@ -134,6 +135,8 @@ class Daemon:
         receive = self.core.receive
         for message in messages:
             if type(message) is Ping:
+                if message.features:
+                    self.core.requests.features[connection] = message.features
                 connection.send(Pong())
                 connection.send(Room(space.room_bytes(self._space)))
             elif type(message) is NewMap:
@@ -266,4 +269,5 @@ class Daemon:
             copies=len(context.copies.by_pg),
             counters={**context.counters, "requests": self.core.requests.count},
             gauges=self._chores.gauges(),
+            features=self._boot.features,
         )

@@ -108,6 +108,9 @@ class ExpelHost(Call[int]):
 class Notes(msgspec.Struct, array_like=True):
     heard: list[tuple[int, int, float]]  # Each OSD that the monitor hears itself, its boot, and seconds since.
     has_quorum: bool
+    features: int = 0  # How many it knows.
+    older_hosts: list[str] = []  # Where programs that know fewer watch its map from.
+    settled: bool = False  # None has for a while.
 
 
 class CompareNotes(Call[Notes]):

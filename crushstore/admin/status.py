@@ -9,6 +9,11 @@ from crushstore.placement.cluster_map import Fullness, Settings
 Health = Literal["ok", "warning", "error"]
 
 
+# The codes of the problem that stands while the map lacks features which the monitor knows.
+UPGRADE_WAITS = "upgrade_waits"
+UPGRADE_ENDING = "upgrade_ending"
+
+
 class Problem(msgspec.Struct):
     code: str
     severity: Literal["note", "warning", "error"]  # A note leaves the health "ok".
@@ -93,6 +98,10 @@ class Status(msgspec.Struct):
     settings: Settings
     gauges: dict[str, float]  # Background work that waits, such as garbage.
     monitor_messages: int = 0  # All that the answering monitor has received since it started, beacons too.
+
+    @property
+    def upgrade_is_ending(self) -> bool:
+        return any(problem.code == UPGRADE_ENDING for problem in self.problems)
 
     @property
     def clean(self) -> bool:

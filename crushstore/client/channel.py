@@ -46,6 +46,7 @@ class Channel:
         self._on_closed = on_closed
         self._quiet_seconds = 0.0
         self.connection = environment.network.connect(address, self)
+        self.connection.send(Ping(len(environment.features)))
 
     def received(self, connection: Connection, messages: list[Message]) -> None:
         self._quiet_seconds = 0.0

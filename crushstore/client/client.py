@@ -11,7 +11,7 @@ import msgspec
 from crushstore.client.channel import Channel, Pending
 from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, MethodError, UnavailableError
-from crushstore.placement.cluster_map import Address, ClusterMap
+from crushstore.placement.cluster_map import Address, ClusterMap, as_known, is_partial
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.placement.layout import Layout
 from crushstore.wire.call import MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call
@@ -122,6 +122,9 @@ class Client:
         """Take a map, from whatever source, if it is newer."""
         if cluster_map.epoch <= self._epoch or (self._epoch and cluster_map.cluster != self.map.cluster):
             return
+        if self._epoch and is_partial(cluster_map):
+            return
+        cluster_map = as_known(cluster_map, self.environment.features)
         self.layout = Layout(cluster_map, self.layout if self._epoch else None)
         self.map, self._epoch = cluster_map, cluster_map.epoch
         # After `recover`, the map on an OSD's disk may name none but lost monitors.

@@ -4,9 +4,10 @@ from typing import Literal
 
 import msgspec
 
-from crushstore.errors import CrushstoreError
+from crushstore.errors import OUTDATED_MESSAGE, CrushstoreError
+from crushstore.placement.features import KNOWN_FEATURES
 
-MAP_FORMAT = 1
+FIRST_FORMAT = 1
 
 Fullness = Literal["ok", "near_full", "no_backfill", "full"]
 
@@ -82,7 +83,23 @@ class ClusterMap(msgspec.Struct, frozen=True):
     features: tuple[str, ...] = ()
     # The epoch of the first loss that images take notice of, or 0. The first release left zeros for earlier ones.
     first_noticed_loss: int = 0
-    format: int = MAP_FORMAT
+    # One more for each feature. Release 0.1.0 drops `features` from a map that it passes on, but keeps this.
+    format: int = FIRST_FORMAT
+
+
+def with_features(cluster_map: ClusterMap, features: tuple[str, ...]) -> ClusterMap:
+    return msgspec.structs.replace(cluster_map, features=features, format=FIRST_FORMAT + len(features))
+
+
+def as_known(cluster_map: ClusterMap, known: tuple[str, ...]) -> ClusterMap:
+    """Drop the features whose fields this program has dropped, so that others can tell that the map is partial."""
+    features = tuple(feature for feature in cluster_map.features if feature in known)
+    return cluster_map if features == cluster_map.features else msgspec.structs.replace(cluster_map, features=features)
+
+
+def is_partial(cluster_map: ClusterMap) -> bool:
+    """Whether it came through a program that does not know all of its features."""
+    return cluster_map.format > FIRST_FORMAT + len(cluster_map.features)
 
 
 def encode_map(cluster_map: ClusterMap) -> bytes:
@@ -91,6 +108,6 @@ def encode_map(cluster_map: ClusterMap) -> bytes:
 
 def decode_map(data: bytes) -> ClusterMap:
     cluster_map = msgspec.msgpack.decode(data, type=ClusterMap)
-    if cluster_map.format != MAP_FORMAT:
-        raise CrushstoreError(f"the cluster map has format {cluster_map.format}, and this release reads {MAP_FORMAT}")
+    if cluster_map.format > FIRST_FORMAT + len(KNOWN_FEATURES):
+        raise CrushstoreError(f"the cluster map has format {cluster_map.format}. {OUTDATED_MESSAGE}")
     return cluster_map

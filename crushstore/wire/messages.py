@@ -53,7 +53,7 @@ class NewMap(_Message, tag=6):
 
 
 class Ping(_Message, tag=7):
-    pass
+    features: int = 0  # How many the sender knows. A client says so in its first message, and 0.1.0 never does.
 
 
 class Pong(_Message, tag=8):

@@ -32,6 +32,7 @@ class Boot(Call[int]):
     address: Address
     drive: str
     epoch: int = 0  # Of the map on its disk.
+    features: int = 0  # How many it knows.
 
 
 class Beacon(Call[None]):
@@ -48,6 +49,7 @@ class Beacon(Call[None]):
     copies: int  # How many PG copies it holds, unfinished and unwanted ones too.
     counters: dict[str, float]  # Totals since it started.
     gauges: dict[str, float]  # Sums of what the chores of its objects last reported.
+    features: int = 0  # How many it knows.
 
 
 class ReportFailure(Call[None]):

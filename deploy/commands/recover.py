@@ -16,7 +16,7 @@ from crushstore.host import locks
 from crushstore.host.config import FOLDER_FORMAT, Config
 from crushstore.host.durable import write_durably
 from crushstore.host.folder import Folder, find
-from crushstore.placement.cluster_map import Address, ClusterMap, decode_map, encode_map
+from crushstore.placement.cluster_map import Address, ClusterMap, decode_map, encode_map, is_partial
 from crushstore.wire import tls
 from deploy.commands import exposure
 from deploy.commands.exposure import Exposure
@@ -78,7 +78,7 @@ def _survey(found: dict[Path, osd_folder.Identity]) -> Survey:
         maps += [stored] if stored else []
     if not maps:
         raise CrushstoreError("none of these OSDs holds a map")
-    latest = max(maps, key=lambda stored: stored.epoch)
+    latest = max(maps, key=_recency)
     return Survey(latest.cluster, read, encode_map(latest))
 
 
@@ -177,3 +177,8 @@ def recover(
         note(f"rebuilt the map from epoch {latest.epoch}, with {counted(len(config.osds), 'OSD')} on this host")
 
     return host.run(host.Start(folder, lambda: config, detach, store))
+
+
+def _recency(stored: ClusterMap) -> tuple[bool, int]:
+    """A partial map is on the disk of an old OSD that was refused, and so led nothing under it."""
+    return not is_partial(stored), stored.epoch

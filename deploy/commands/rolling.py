@@ -8,7 +8,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from crushstore.admin.calls import GetStatus
+from crushstore.admin.status import UPGRADE_WAITS
 from crushstore.cli.console.options import Directory
+from crushstore.cli.console.output import note
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.folder import connect
@@ -45,6 +47,16 @@ async def _restart_one(folder: Folder, client: Client, name: str, seconds: float
     return await _until_whole(client, seconds, is_back)
 
 
+async def _tell_of_upgrade(client: Client) -> None:
+    while (status := await client.ask_monitor(GetStatus())).upgrade_is_ending and any(
+        each.votes for each in status.monitors
+    ):
+        await asyncio.sleep(POLL_SECONDS)
+    for problem in status.problems:
+        if problem.code == UPGRADE_WAITS:
+            note(f"{problem.summary}. {problem.why}\n{problem.action}")
+
+
 async def restart(
     *names: str,
     timeout: Annotated[float, Parameter(help="Seconds to wait for all copies after each daemon.")] = 300,
@@ -69,3 +81,4 @@ async def restart(
             if not await _restart_one(folder, client, name, timeout):
                 raise CrushstoreError(f"stopping here: the cluster is not whole after {name}.\nSee: crushstore status")
             print(f"restarted {name}", flush=True)
+        await _tell_of_upgrade(client)

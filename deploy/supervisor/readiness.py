@@ -73,7 +73,7 @@ async def until_serving(supervisor: Supervisor, in_touch: asyncio.Event) -> Stat
         if in_touch.is_set():
             with suppress(UnavailableError, MethodError):
                 status = await supervisor.client.ask_monitor(GetStatus(), seconds=1)
-        if status and _others_are_ready(supervisor, status):
+        if status and not status.upgrade_is_ending and _others_are_ready(supervisor, status):
             expected = supervisor.children.keys() - {daemon.name for daemon in failures}
             if status.serving and all(osd.up for osd in status.osds if f"osd.{osd.id}" in expected):
                 break

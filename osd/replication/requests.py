@@ -7,7 +7,7 @@ from typing import Any
 import apsw
 import msgspec
 
-from crushstore.errors import BAD_CALL, BARRED, DAMAGED, FULL, CrushstoreError, MethodError
+from crushstore.errors import BAD_CALL, BARRED, DAMAGED, FULL, OUTDATED, OUTDATED_MESSAGE, CrushstoreError, MethodError
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, Suspect, WatchMap
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ListObjects, ScrubPg, ScrubResult
@@ -52,6 +52,7 @@ class Requests:
         self._unflushed_bytes = 0
         self._told: dict[Connection, int] = {}  # The last epoch that was sent to, or asked of, each client.
         self._repairing: dict[tuple[Leader, bytes], list[Asked]] = {}
+        self.features: dict[Connection, int] = {}  # How many each client knows.
         self.count = 0
 
     def receive(self, connection: Connection, request: Request) -> None:
@@ -120,6 +121,7 @@ class Requests:
 
     def closed(self, connection: Connection) -> None:
         self._told.pop(connection, None)
+        self.features.pop(connection, None)
         for request in self.throttled.pop(connection, ()):
             self._unqueue(request)
 
@@ -141,6 +143,9 @@ class Requests:
             prefix = object_prefix(request.name)
         except ValueError, IndexError, OverflowError:
             connection.send(Failure(request.number, BAD_CALL, f"{request.name!r} cannot be an object's name"))
+            return
+        if self.features.get(connection, 0) < len(context.map.features):
+            connection.send(Failure(request.number, OUTDATED, OUTDATED_MESSAGE))
             return
         if request.client in context.map.barred:
             connection.send(Failure(request.number, BARRED, "another client has taken over from this one"))

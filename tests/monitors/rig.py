@@ -10,6 +10,7 @@ from crushstore.client import Client
 from crushstore.environment import Environment
 from crushstore.errors import CrushstoreError, UnavailableError
 from crushstore.placement.cluster_map import Address, Osd
+from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.placement.layout import Layout
 from crushstore.wire.messages import Ping, Pong, Request
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, PgReport, ReportFailure
@@ -23,7 +24,7 @@ def make_osd(osd, host=None, weight=1000, rack="", drive=None):
 
 
 def boot_call(osd, boot=1):
-    return Boot(osd.id, osd.disk, boot, osd.address, osd.drive)
+    return Boot(osd.id, osd.disk, boot, osd.address, osd.drive, features=len(KNOWN_FEATURES))
 
 
 def step(layout, change, *arguments, spared=()):
@@ -176,6 +177,7 @@ class ScriptedOsd:
             PgReport(pg, layout.map.terms[pg], self.state) for pg in layout.pgs if layout.members(pg)[0] == self.osd.id
         ]
         beacon = Beacon(self.osd.id, self.boot, layout.map.epoch, 10, 90, 100, self.fullness, led, 0, {}, {"g": 1})
+        beacon.features = len(KNOWN_FEATURES)
         request = Request(0, 0, 0, 0, 0, "", "Beacon", msgspec.Raw(msgspec.msgpack.encode(beacon)))
         for index, address in enumerate(self.world.addresses):
             self.links[index] = self.links[index] or self.world.env(self.osd.host).network.connect(address, self)

@@ -1,5 +1,6 @@
 """What release 0.1.0 stored opens whole, and can be worked on. The tests share one copy, and the first only reads."""
 
+import hashlib
 import json
 import subprocess
 import tarfile
@@ -9,6 +10,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 import crushstore
+from crushstore.placement.features import KNOWN_FEATURES
 from tests.cluster import eventually, needs
 from tests.upgrade.survey import CUSTOMER_KEY, content, digest, s3_client, survey
 
@@ -52,7 +54,21 @@ def test_every_byte_and_attribute_is_as_it_was(released, store):
         return released.run(*words, text=False).stdout
 
     found = survey(store, released.endpoint, run, released.expected["image_bytes"])
-    assert not "\n".join(differences(released.expected, found))
+    # The one change that is meant: over S3 a symbolic link holds its target, where 0.1.0 showed an empty file.
+    (link,) = (
+        each for each in released.expected["buckets"]["files"]["versions"] if each["listed"]["Key"] == "tree/symlink"
+    )
+    target = b"../caf\xe9"
+    etag = hashlib.md5(target).hexdigest()
+    link["listed"] |= {"ETag": f'"{etag}"', "Size": len(target)}
+    link["get"] |= {"ETag": f'"{etag}"', "ContentLength": len(target), "Body": digest(target)}
+    link["attributes"] |= {"ETag": etag, "ObjectSize": len(target)}
+    changed = list(differences(released.expected, found))
+    assert not changed, "\n".join(changed)
+
+
+def test_the_features_are_on_when_it_is_ready(store):
+    assert store.client.map.features == KNOWN_FEATURES
 
 
 def test_keys_policies_and_locks_still_bind(released, store):
