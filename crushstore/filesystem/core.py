@@ -4,30 +4,32 @@ import asyncio
 import datetime
 import errno
 import os
-from collections.abc import Sequence
-from contextlib import aclosing
-from glob import has_magic
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
 from fsspec.asyn import AsyncFileSystem, sync
 from fsspec.callbacks import DEFAULT_CALLBACK
-from fsspec.utils import isfilelike, stringify_path
+from fsspec.compression import compr
+from fsspec.core import get_compression
+from fsspec.implementations.local import make_path_posix
+from fsspec.utils import isfilelike
 
 from crushstore import folder
-from crushstore.filesystem.files import BLOCK_BYTES, AsyncCrushFile, CrushFile, Upload
+from crushstore.filesystem import moving
+from crushstore.filesystem.files import BLOCK_BYTES, AsyncCrushFile, CrushFile, Packed, begin_upload
+from crushstore.filesystem.moving import Paths
 from crushstore.filesystem.refusals import AsOsError
 from crushstore.host.folder import find
 from crushstore.namespace import tree
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.model.records import IF_ABSENT, Condition, Head
+from crushstore.namespace.model.records import IF_ABSENT, Head
 from crushstore.tasks import gather_all, uncancelled
 
 FILES_AT_ONCE = 128
 
 Info = dict[str, Any]
-Paths = str | Sequence[str]
 
 
 def _error(number: int, path: str) -> OSError:
@@ -38,6 +40,11 @@ def _info(path: str, head: Head | None) -> Info:
     if head is None:
         return {"name": path, "size": 0, "type": "directory"}
     return {"name": path, "size": head.size, "type": "file", "mtime": head.modified_ns / 1e9, "etag": head.etag}
+
+
+def _require_within(root: str, key: str, path: str) -> None:
+    if ".." in key.split("/") or not Path(os.path.realpath(path)).is_relative_to(root):
+        raise ValueError(f"{key} would be written outside the destination {root}")
 
 
 class _DefaultFolder:
@@ -85,11 +92,10 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
         if not (path := self._strip_protocol(path)):
             return _info("", None)
         with AsOsError(path):
-            bucket, key = await self._locate(path)
-            head = await tree.head_or_none(bucket, key)
-            if head is None and not await tree.is_folder(bucket, key):
-                raise _error(errno.ENOENT, path)
-        return _info(path, head)
+            entry = await tree.stat(*await self._locate(path))
+        if entry is None:
+            raise _error(errno.ENOENT, path)
+        return _info(path, entry.file)
 
     async def _isfile(self, path: str) -> bool:
         try:
@@ -166,7 +172,21 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
                     callback.relative_update(len(data))
                 await writer.commit(condition=IF_ABSENT if mode == "create" else None)
 
-    async def _get_file(self, rpath: str, lpath: Any, callback: Any = DEFAULT_CALLBACK, **_: Any) -> None:
+    async def _get(self, rpath: Any, lpath: Any, recursive: bool = False, *arguments: Any, **options: Any) -> Any:
+        """Others choose the keys, so no key, and no link in the target, may lead out of it."""
+        if not isinstance(lpath, list):
+            root = options["within"] = os.path.realpath(make_path_posix(lpath))
+            # fsspec makes the folders before it asks for any file.
+            for name in await self._expand_path(rpath, recursive=recursive, maxdepth=options.get("maxdepth")):
+                if ".." in name:
+                    _require_within(root, name, root)
+        return await super()._get(rpath, lpath, recursive, *arguments, **options)
+
+    async def _get_file(
+        self, rpath: str, lpath: Any, callback: Any = DEFAULT_CALLBACK, within: str = "", **_: Any
+    ) -> None:
+        if within:
+            _require_within(within, rpath, lpath)
         try:
             with AsOsError(rpath):
                 bucket, key = await self._locate(rpath)
@@ -188,13 +208,19 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
                 file.close()
 
     async def _cp_file(self, path1: str, path2: str, **_: Any) -> None:
-        if await self._isdir(path1):
-            # The folder gets a key even if a file that is copied beside this has already implied it.
-            await self._make_folder(path2, exist_ok=True)
-            return
         with AsOsError(path1):
-            (source, old), (target, new) = await self._locate(path1), await self._locate(path2)
-            await target.copy_from(await source.open(old), new)
+            source, old = await self._locate(path1)
+            if (entry := await tree.stat(source, old)) is None:
+                raise _error(errno.ENOENT, path1)
+            if entry.is_folder:
+                await self._make_bucket(path2)
+            target, new = await self._locate(path2)
+            if not entry.is_folder:
+                await tree.copy(source, old, target, new)
+            elif entry.head:
+                await tree.copy(source, f"{old}/", target, tree.prefix_of(new))
+            else:
+                await tree.keep_folder(target, new)
 
     async def _mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
         if not create_parents and not await self._isdir(self._parent(path)):
@@ -203,24 +229,24 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     async def _makedirs(self, path: str, exist_ok: bool = False) -> None:
         """The bucket too, if there is none."""
-        if await self._exists(path):
-            if exist_ok and await self._isdir(path):
-                return
-            raise _error(errno.EEXIST, path)
-        await self._make_folder(path, exist_ok)
+        if exist_ok and await self._isdir(path):
+            return
+        made = await self._make_bucket(path)
+        with AsOsError(path):
+            bucket, key = await self._locate(path)
+            if key:
+                await tree.make_folder(bucket, key, exist_ok=exist_ok)
+            elif not (made or exist_ok):
+                raise _error(errno.EEXIST, path)
 
-    async def _make_folder(self, path: str, exist_ok: bool) -> None:
-        name, _, key = self._strip_protocol(path).partition("/")
-        try:
-            if not await self._exists(name):
-                with AsOsError(path):
-                    await (await self._namespace()).create_bucket(name)
-        except FileExistsError:
-            if not (key or exist_ok):
-                raise
-        if key:
-            with AsOsError(path):
-                await (await self._locate(path))[0].put(f"{key}/", b"")
+    async def _make_bucket(self, path: str) -> bool:
+        """Returns whether it is new."""
+        name = self._strip_protocol(path).partition("/")[0]
+        if not await self._exists(name):
+            with suppress(FileExistsError), AsOsError(path):
+                await (await self._namespace()).create_bucket(name)
+                return True
+        return False
 
     async def _rmdir(self, path: str) -> None:
         with AsOsError(path):
@@ -260,30 +286,21 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
             return False
         with AsOsError(path):
             bucket, key = await self._locate(path)
-            async for files in tree.pages(bucket, tree.prefix_of(key)):
-                await gather_all(bucket.delete(name) for name, _ in files)
+            await tree.remove_tree(bucket, key)
             if not key:
                 await bucket.remove()
         return True
 
     async def _mv(self, path1: Paths, path2: Paths, recursive: bool = False, maxdepth: int | None = None) -> None:
-        """As the shell's `mv`. Within a bucket each file or folder moves in one atomic step."""
+        """Within a bucket each file or folder moves in one atomic step."""
         if maxdepth is not None:
             raise ValueError("a folder moves whole, so mv takes no maxdepth")
-        if isinstance(path2, list):
-            pairs = list(zip(path1, path2, strict=True))
-        else:
-            source, target = stringify_path(path1), stringify_path(path2)
-            if isinstance(source, str) and source.endswith("/") and await self._isdir(target):
-                source += "*"
-            many = not isinstance(source, str) or (has_magic(source) and not await self._exists(source))
-            sources = await self._expand_path(source) if many else [self._strip_protocol(source)]
-            if sources == [self._strip_protocol(target)]:
-                return
-            into = len(sources) > 1 or target.endswith("/") or await self._isdir(target)
-            pairs = [(each, f"{target.rstrip('/')}/{each.rpartition('/')[2]}" if into else target) for each in sources]
-        for old, new in pairs:
-            await self._move(self._strip_protocol(old), self._strip_protocol(new), recursive)
+        for old, new, merged in await moving.plan(self, path1, path2):
+            if not merged:
+                await self._move(old, new, recursive)
+            elif "/" in old:
+                with suppress(FileNotFoundError):
+                    await self._rmdir(old)
 
     def mv(self, path1: Paths, path2: Paths, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
         sync(self.loop, self._mv, path1, path2, recursive, maxdepth)
@@ -299,15 +316,9 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
             (source, old), (target, new) = await self._locate(path1), await self._locate(path2)
             if not (old and new):
                 raise OSError(errno.EINVAL, "a bucket cannot be moved or replaced", path1)
-            if source.name == target.name:
-                await source.rename(old + "/" * is_folder, new + "/" * is_folder)
-                return
-            if is_folder and not recursive:
+            if is_folder and not recursive and source.name != target.name:
                 raise _error(errno.EISDIR, path1)
-            for key in [name async for name, _ in source.walk(f"{old}/")] if is_folder else [old]:
-                reader = await source.open(key)
-                await target.copy_from(reader, new + key[len(old) :])
-                await source.delete(key, condition=Condition(etag=reader.head.etag))
+            await tree.move(source, old + "/" * is_folder, target, new + "/" * is_folder)
 
     async def _begin(self, path: str, mode: str) -> tuple[object, Info | None]:
         if mode not in ("rb", "wb", "xb", "ab"):
@@ -317,9 +328,23 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
             if not key:
                 raise _error(errno.EISDIR, path)
             if mode != "rb":
-                return await Upload.begin(path, bucket, key, mode), None
+                return await begin_upload(path, bucket, key, mode), None
             reader = await bucket.open(key)
             return reader, _info(path, reader.head)
+
+    def open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        if mode in ("wb", "xb", "ab") and (codec := get_compression(self._strip_protocol(path), compression)):
+            file = super().open(path, mode, block_size, cache_options, **options)
+            return Packed(compr[codec](file, mode=mode[0]), file)
+        return super().open(path, mode, block_size, cache_options, compression, **options)
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> CrushFile:
         return CrushFile(self, path, mode, *sync(self.loop, self._begin, path, mode), **options)

@@ -1,14 +1,18 @@
 """Open files. A reader sees one version to the end, and what a writer wrote appears all at once."""
 
 import errno
+import inspect
+import io
+import opcode
 import os
-from contextlib import aclosing
+import sys
 from typing import Any
 
 from fsspec.asyn import AbstractAsyncStreamedFile, sync
 from fsspec.spec import AbstractBufferedFile
 
 from crushstore.filesystem.refusals import AsOsError
+from crushstore.namespace.appending import Append
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import Writer
@@ -16,37 +20,49 @@ from crushstore.namespace.model.records import IF_ABSENT, Condition
 from crushstore.namespace.tree import head_or_none
 
 BLOCK_BYTES = 4 << 20
+APPEND_WAIT_SECONDS = 60
 
 
 class Upload:
-    def __init__(self, path: str, writer: Writer, condition: Condition | None) -> None:
-        self.writer = writer
+    def __init__(self, path: str, sink: Writer | Append, condition: Condition | None = None, start: int = 0) -> None:
+        self.start = start
         self._path = path
+        self._sink = sink
         self._condition = condition
-
-    @classmethod
-    async def begin(cls, path: str, bucket: Bucket, key: str, mode: str) -> Upload:
-        if mode == "wb":
-            return cls(path, bucket.writer(key), None)
-        if await head_or_none(bucket, key) is None:
-            return cls(path, bucket.writer(key), IF_ABSENT)
-        if mode == "xb":
-            raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-        old = await bucket.open(key)
-        upload = cls(path, bucket.writer(key, old.head.details), Condition(etag=old.head.etag))
-        async with aclosing(old.stream()) as pieces:
-            async for piece in pieces:
-                await upload.writer.write(piece)
-        return upload
 
     async def send(self, data: bytes, commit: bool) -> None:
         with AsOsError(self._path):
-            await self.writer.write(data)
+            await self._sink.write(data)
             if commit:
-                await self.writer.commit(condition=self._condition)
+                sink = self._sink
+                await (sink.commit() if isinstance(sink, Append) else sink.commit(condition=self._condition))
 
     async def abandon(self) -> None:
-        self.writer.close()
+        await self._sink.__aexit__()
+
+
+async def begin_upload(path: str, bucket: Bucket, key: str, mode: str) -> Upload:
+    if mode == "wb":
+        return Upload(path, bucket.writer(key))
+    exists = await head_or_none(bucket, key)
+    if mode == "ab":
+        file = await bucket.open_file(key) if exists else None
+        return Upload(path, Append(bucket, key, file, wait_seconds=APPEND_WAIT_SECONDS), start=file.size if file else 0)
+    if exists:
+        raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+    return Upload(path, bucket.writer(key), IF_ABSENT)
+
+
+def _is_leaving_with_block() -> bool:
+    """Whether this thread is in the `__exit__` of a `with` block that raised.
+
+    Text wrappers, `fsspec.open` and pandas turn that into a plain `close`. An exception in flight does not tell, since
+    an `except` clause may close a file that it means to keep.
+    """
+    frame = inspect.currentframe()
+    while frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]] != "WITH_EXCEPT_START":
+        frame = frame.f_back
+    return frame is not None
 
 
 class CrushFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -56,10 +72,12 @@ class CrushFile(AbstractBufferedFile):  # type: ignore[misc]
         self._reader: Reader = opened
         self._upload: Upload = opened
         self._details = details
+        self._discarded = False
+        self._earlier_error = sys.exception()
         options.pop("size", None)
         super().__init__(fs, path, mode, **options)
         if mode == "ab":
-            self.loc = self._upload.writer.size
+            self.loc = self._upload.start
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         if self._reader.data is not None:
@@ -81,17 +99,42 @@ class CrushFile(AbstractBufferedFile):  # type: ignore[misc]
 
     def commit(self) -> None:
         self.close()
-        sync(self.fs.loop, self._upload.send, b"", True)
+        if not self._discarded:
+            sync(self.fs.loop, self._upload.send, b"", True)
 
     def discard(self) -> None:
-        self.closed = True
+        self.closed = self._discarded = True
         sync(self.fs.loop, self._upload.abandon)
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def close(self) -> None:
         """Half a file must not replace a whole one."""
-        if kind and self.writable():
+        if self.writable() and sys.exception() not in (None, self._earlier_error) and _is_leaving_with_block():
             self.discard()
-        self.close()
+        super().close()
+
+
+class Packed(io.BufferedIOBase):
+    """Closes the file with its compressor. fsspec leaves that to the collector, where a failure goes unheard."""
+
+    def __init__(self, packer: Any, file: CrushFile) -> None:
+        self._packer = packer
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._packer.write(data)
+        return memoryview(data).nbytes
+
+    def tell(self) -> int:
+        return int(self._packer.tell())
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            with self._file:
+                self._packer.close()
 
 
 class AsyncCrushFile(AbstractAsyncStreamedFile):  # type: ignore[misc]

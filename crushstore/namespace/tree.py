@@ -21,7 +21,7 @@ _SMALL_COPIES_AT_ONCE = 128
 _LARGE_COPIES_AT_ONCE = 2
 _SMALL_BYTES = 384 << 10
 
-type Report = Callable[[str, int, MethodError | None], None]  # A key, its size, and its refusal if it had one.
+type Report = Callable[[str, int, MethodError | None], None]  # A `bucket/key`, its size, and its refusal if it had one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +132,8 @@ async def make_folder(
 class _Outcomes:
     """One file's refusal does not stop the others. With nobody to report to, the first is raised at the end."""
 
-    def __init__(self, report: Report | None) -> None:
+    def __init__(self, bucket: Bucket, report: Report | None) -> None:
+        self._bucket = bucket
         self._report = report
         self._first: MethodError | None = None
         self.count = 0
@@ -147,7 +148,7 @@ class _Outcomes:
             refused, self._first = error, self._first or error
         self.count += 1
         if self._report:
-            self._report(key, size, refused)
+            self._report(f"{self._bucket.name}/{key}", size, refused)
 
     async def run(self, works: Iterable[tuple[str, int, Awaitable[object]]]) -> None:
         await gather_all(self._run(*work) for work in works)
@@ -181,9 +182,11 @@ async def remove_tree(
 ) -> bool:
     """Delete a folder and all in it, with old `versions` if asked. Returns whether there was anything.
 
-    `permit` may raise to refuse some keys. It sees them all before any goes, and each again as it goes.
+    `key` may end in its slash. `permit` may raise to refuse some keys. It sees them all before any
+    goes, and each again as it goes.
     """
-    listed, prefix, outcomes = versions_of if versions else pages, prefix_of(key), _Outcomes(report)
+    prefix = key if key.endswith("/") else prefix_of(key)
+    listed, outcomes = versions_of if versions else pages, _Outcomes(bucket, report)
     if permit:
         async for files in listed(bucket, prefix):
             await permit([name for name, _ in files])
@@ -248,11 +251,11 @@ async def move(
     elif check:
         raise CrushstoreError("only a move within a bucket can be checked")
     elif old.endswith("/"):
-        return await _move_folder_across(source, old, target, new, replace, _Outcomes(report))
+        return await _move_folder_across(source, old, target, new, replace, _Outcomes(source, report))
     else:
         size = await _move_across(source, old, target, new, replace)
     if report:
-        report(old, size, None)
+        report(f"{source.name}/{old}", size, None)
 
 
 async def _move_folder_across(

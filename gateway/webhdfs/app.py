@@ -8,7 +8,7 @@ from crushstore.host.folder import Folder
 from crushstore.namespace.api import Namespace
 from gateway.http import Request, Response
 from gateway.http.transfers import Transfers
-from gateway.webhdfs import names, status, tokens, transfer
+from gateway.webhdfs import checksum, names, status, tokens, transfer
 from gateway.webhdfs.call import Call
 from gateway.webhdfs.replies import INVALID, UNSUPPORTED, RemoteError, failure
 
@@ -19,6 +19,8 @@ OPERATIONS: dict[tuple[str, str], Callable[[Call], Awaitable[Response]]] = {
     ("GET", "GETCONTENTSUMMARY"): status.get_content_summary,
     ("GET", "GETFILEBLOCKLOCATIONS"): status.get_file_block_locations,
     ("GET", "GETHOMEDIRECTORY"): status.get_home_directory,
+    ("GET", "GETSERVERDEFAULTS"): status.get_server_defaults,
+    ("GET", "GETFILECHECKSUM"): checksum.get_file_checksum,
     ("GET", "OPEN"): transfer.open_file,
     ("PUT", "CREATE"): transfer.create,
     ("POST", "APPEND"): transfer.append,
@@ -26,7 +28,7 @@ OPERATIONS: dict[tuple[str, str], Callable[[Call], Awaitable[Response]]] = {
     ("PUT", "RENAME"): names.rename,
     ("DELETE", "DELETE"): names.delete,
 }
-_AT_THE_ROOT = ("GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETHOMEDIRECTORY", "MKDIRS")
+_AT_THE_ROOT = ("GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETHOMEDIRECTORY", "GETSERVERDEFAULTS", "MKDIRS")
 
 
 class WebHdfs:

@@ -3,9 +3,9 @@
 from crushstore.errors import MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import IF_ABSENT, Head
-from crushstore.tasks import gather_all
+from crushstore.namespace.model.records import Head
 from gateway.http import Response
+from gateway.webhdfs import folders
 from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_write
 from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean
 
@@ -15,13 +15,7 @@ _NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER
 async def mkdirs(call: Call) -> Response:
     if call.key:
         await call.require(to_write(f"{call.key}/", replace=False))
-        if await tree.head_or_none(call.bucket, call.key):
-            raise RemoteError(EXISTS, f"{call.path} already exists as a file")
-        try:
-            await call.bucket.put(f"{call.key}/", b"", call.new_details(), condition=IF_ABSENT)
-        except MethodError as error:
-            if error.code != Code.PRECONDITION_FAILED:
-                raise
+        await tree.make_folder(call.bucket, call.key, call.new_details(), exist_ok=True)
     return boolean(True)
 
 
@@ -33,26 +27,27 @@ def _refuse_bucket(key: str) -> None:
 async def delete(call: Call) -> Response:
     _refuse_bucket(call.key)
     bucket, prefix, recursive = call.bucket, f"{call.key}/", call.flag("recursive")
-    if await tree.head_or_none(bucket, call.key):
+    entry = await tree.stat(bucket, call.key)
+    if entry and entry.file:
         await call.require(to_delete(call.key))
+        await folders.keep_parent(call, call.key)
         return boolean((await bucket.delete(call.key)).existed)
     if not call.allows(to_delete(call.key)):
         await call.require(to_delete(prefix))
     await call.require(to_list(call.key, deep=True))
-    # Nothing goes unless everything may.
-    found = False
-    async for files in tree.pages(bucket, prefix):
-        if not recursive and [key for key, _ in files] != [prefix]:
-            raise RemoteError(NOT_EMPTY, f"{call.path} is a folder that is not empty")
-        await call.require(to_list(call.key, deep=True), *(to_delete(key) for key, _ in files))
-        found = True
-    if found and not recursive:
-        await bucket.remove_folder(prefix)
-    elif found:
-        async for files in tree.pages(bucket, prefix):
-            await call.require(*(to_delete(key) for key, _ in files))
-            await gather_all(bucket.delete(key) for key, _ in files)
-    return boolean(found)
+    if entry is None:
+        return boolean(False)
+
+    async def permit(keys: list[str]) -> None:
+        await call.require(to_list(call.key, deep=True), *map(to_delete, keys))
+
+    if not recursive and [key for key, _ in (await bucket.list(prefix, limit=2)).files] != [prefix]:
+        raise RemoteError(NOT_EMPTY, f"{call.path} is a folder that is not empty")
+    if not recursive:
+        await permit([prefix])
+    await folders.keep_parent(call, call.key)
+    await (tree.remove_tree(bucket, call.key, permit=permit) if recursive else bucket.remove_folder(prefix))
+    return boolean(True)
 
 
 async def rename(call: Call) -> Response:
@@ -69,6 +64,7 @@ async def rename(call: Call) -> Response:
     if onto_folder and options is None:
         target, onto_folder = tree.prefix_of(target) + source.rpartition("/")[2], False
     _refuse_bucket(target)
+    old_parent, new_parent = source.rpartition("/")[0], target.rpartition("/")[0]
     if head is None:
         source, target = f"{source}/", f"{target}/"
     replace = source == target or "overwrite" in (options or "").lower()
@@ -84,9 +80,14 @@ async def rename(call: Call) -> Response:
         call.check(to_carry_over(old, new, moved, replace=replace))
 
     try:
-        await bucket.rename(source, target, replace=replace, check=check)
+        if old_parent != new_parent:
+            await tree.refuse_beneath_file(bucket, target.removesuffix("/"))
+            if head or await tree.is_folder(bucket, call.key):
+                await folders.keep_parent(call, call.key)
+        await tree.move(bucket, source, bucket, target, replace=replace, check=check)
     except MethodError as error:
         if options is not None or error.code not in _NOT_RENAMED:
             raise
         return boolean(False)
+    await folders.note_change(call, target.removesuffix("/"))
     return boolean(True) if options is None else Response(200)

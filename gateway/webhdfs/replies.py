@@ -13,6 +13,7 @@ from gateway.http import Response
 NOT_FOUND = 404, "java.io.FileNotFoundException"
 EXISTS = 403, "org.apache.hadoop.fs.FileAlreadyExistsException"
 BEING_WRITTEN = 403, "org.apache.hadoop.hdfs.protocol.AlreadyBeingCreatedException"
+NOT_A_FOLDER = 403, "org.apache.hadoop.fs.ParentNotDirectoryException"
 NOT_EMPTY = 403, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"
 DENIED = 403, "org.apache.hadoop.security.AccessControlException"
 PAST_THE_END = 403, "java.io.EOFException"
@@ -28,6 +29,9 @@ _KINDS: dict[str, tuple[int, str]] = {
     Code.EXISTS: EXISTS,
     Code.PRECONDITION_FAILED: EXISTS,
     Code.NOT_EMPTY: NOT_EMPTY,
+    Code.NOT_A_FOLDER: NOT_A_FOLDER,
+    Code.IS_A_FOLDER: EXISTS,
+    Code.LOCKED: BEING_WRITTEN,
     Code.RETAINED: DENIED,
     Code.ENCRYPTED: DENIED,
     Code.INVALID_KEY: INVALID,

@@ -8,14 +8,17 @@ import msgspec
 
 from crushstore.namespace import tree
 from crushstore.namespace.model.records import Head
+from crushstore.tasks import gather_all
 from gateway.access import AccessDeniedError, owner_of
 from gateway.http import Response
 from gateway.http.messages import UNTIL_CLOSE, Piece
+from gateway.webhdfs import folders
 from gateway.webhdfs.call import Call, to_list, to_read
 from gateway.webhdfs.replies import NOT_FOUND, RemoteError, as_json
 
 # Hadoop takes this for the size of a split. A chunk would make its tasks too small.
 BLOCK_BYTES = 128 << 20
+CHECKSUM_BYTES = 512
 BATCH_NAMES = 1000
 
 _LIST_END = b"]}}"
@@ -37,30 +40,34 @@ class FileStatus(msgspec.Struct, rename="camel", gc=False):
 Batch = tuple[list[FileStatus], bool]  # In the order of their names, and whether more follow.
 
 
-def _status(call: Call, name: str, head: Head | None) -> FileStatus:
-    info = call.bucket.info
-    if head is None:
-        return FileStatus(name, info.owner, modification_time=info.created_ns // 1_000_000)
-    owner, copies = owner_of(info, head.details), call.namespace.client.map.settings.copies
+def _file_status(call: Call, name: str, head: Head) -> FileStatus:
+    owner, copies = owner_of(call.bucket.info, head.details), call.namespace.client.map.settings.copies
     return FileStatus(name, owner, "FILE", "666", head.size, head.modified_ns // 1_000_000, BLOCK_BYTES, copies)
+
+
+async def _folder_status(call: Call, name: str) -> FileStatus:
+    key = tree.prefix_of(call.key) + name if name else call.key
+    time_ns = await folders.modified_ns(call, key)
+    return FileStatus(name, call.bucket.info.owner, modification_time=time_ns // 1_000_000)
 
 
 async def _look_up(call: Call) -> Head | None:
     """None means a folder. As in S3, only whoever may list learns that a name is missing."""
-    head = await tree.head_or_none(call.bucket, call.key)
-    if head is None:
+    entry = await tree.stat(call.bucket, call.key)
+    if entry is None or entry.file is None:
         await call.require(to_list(call.key))
-        if not await tree.is_folder(call.bucket, call.key):
-            raise call.not_found()
     elif not call.allows(to_list(call.key.rpartition("/")[0])):
-        await call.require(to_read(call.key, head))
-    return head
+        await call.require(to_read(call.key, entry.file))
+    if entry is None:
+        raise call.not_found()
+    return entry.file
 
 
 async def get_file_status(call: Call) -> Response:
     if not call.bucket_name:
         return as_json({"FileStatus": FileStatus("", "")})
-    return as_json({"FileStatus": _status(call, "", await _look_up(call))})
+    head = await _look_up(call)
+    return as_json({"FileStatus": _file_status(call, "", head) if head else await _folder_status(call, "")})
 
 
 async def _children(call: Call, after: str) -> dict[str, Head | None]:
@@ -91,7 +98,10 @@ async def _children(call: Call, after: str) -> dict[str, Head | None]:
 async def _folder_batch(call: Call, after: str) -> Batch:
     found = await _children(call, after)
     names = sorted(found)[:BATCH_NAMES]
-    return [_status(call, name, found[name]) for name in names], len(found) > len(names)
+    inner = iter(await gather_all(_folder_status(call, name) for name in names if found[name] is None))
+    return [_file_status(call, name, head) if (head := found[name]) else next(inner) for name in names], len(
+        found
+    ) > len(names)
 
 
 async def _batch(call: Call, after: str) -> Batch:
@@ -99,9 +109,13 @@ async def _batch(call: Call, after: str) -> Batch:
         if call.caller.user is None:
             raise AccessDeniedError("Access denied: an unsigned request may not list buckets.")
         buckets = await call.namespace.list_buckets(call.caller.user)
-        return [FileStatus(info.name, info.owner) for info in buckets if info.name > after], False
+        return [
+            FileStatus(info.name, info.owner, modification_time=info.created_ns // 1_000_000)
+            for info in buckets
+            if info.name > after
+        ], False
     if head := await _look_up(call):
-        return [] if after else [_status(call, "", head)], False
+        return [] if after else [_file_status(call, "", head)], False
     return await _folder_batch(call, after)
 
 
@@ -175,6 +189,22 @@ async def get_file_block_locations(call: Call) -> Response:
     end = reader.head.size if length is None else start + length
     wanted = [each for each in locations if each["offset"] < end and start < each["offset"] + each["length"]]
     return as_json({"BlockLocations": {"BlockLocation": wanted}})
+
+
+async def get_server_defaults(call: Call) -> Response:
+    """HDFS's own, but for the copies. `checksumType` 2 is CRC32C."""
+    defaults = {
+        "blockSize": BLOCK_BYTES,
+        "bytesPerChecksum": CHECKSUM_BYTES,
+        "checksumType": 2,
+        "replication": call.namespace.client.map.settings.copies,
+        "writePacketSize": 64 << 10,
+        "fileBufferSize": 4096,
+        "encryptDataTransfer": False,
+        "trashInterval": 0,
+        "keyProviderUri": "",
+    }
+    return as_json({"FsServerDefaults": defaults})
 
 
 async def get_home_directory(call: Call) -> Response:

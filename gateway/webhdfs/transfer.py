@@ -3,19 +3,20 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, closing, suppress
+from contextlib import AsyncExitStack, aclosing
 
-from crushstore.errors import CrushstoreError, MethodError
+from crushstore.errors import MethodError
 from crushstore.namespace import tree
+from crushstore.namespace.appending import Append
 from crushstore.namespace.data.reader import Reader
-from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import IF_ABSENT, Lock
+from crushstore.namespace.model.records import IF_ABSENT
 from gateway.http import Response
 from gateway.http.messages import Piece
 from gateway.http.transfers import EARNEST_BYTES, SMALL_BYTES
+from gateway.webhdfs import folders
 from gateway.webhdfs.call import Call, to_carry_over, to_list, to_read, to_write
-from gateway.webhdfs.replies import BEING_WRITTEN, EXISTS, INVALID, PAST_THE_END, UNSUPPORTED, RemoteError, as_json
+from gateway.webhdfs.replies import EXISTS, INVALID, PAST_THE_END, UNSUPPORTED, RemoteError, as_json
 
 # A Spark task keeps its streams open while it computes, and sends or takes nothing meanwhile.
 IDLE_SECONDS = 3600
@@ -23,7 +24,6 @@ RENEW_SECONDS = 2
 FIRST_PIECE_BYTES = 256 << 10
 
 _BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
-_LEASE = Lock(owner=0, exclusive=True)
 
 
 class _Patience:
@@ -65,7 +65,7 @@ def _ask_for_data(call: Call) -> Response:
     return as_json({"Location": location}) if call.flag("noredirect") else Response(307, {"Location": location})
 
 
-async def _existing[Opened](call: Call, open_key: Callable[[str], Awaitable[Opened]]) -> Opened:
+async def existing[Opened](call: Call, open_key: Callable[[str], Awaitable[Opened]]) -> Opened:
     try:
         if call.key:
             return await open_key(call.key)
@@ -79,7 +79,7 @@ async def _existing[Opened](call: Call, open_key: Callable[[str], Awaitable[Open
 
 async def open_file(call: Call) -> Response:
     start, length = call.number("offset") or 0, call.number("length")
-    reader = await _existing(call, call.bucket.open)
+    reader = await existing(call, call.bucket.open)
     await call.require(to_read(call.key, reader.head))
     size = reader.head.size
     if start > size:
@@ -111,6 +111,7 @@ async def create(call: Call) -> Response:
     await call.require(to_write(call.key, replace=overwrite))
     if "append" in call.parameters.get("createflag", "").lower():
         raise RemoteError(INVALID, "CREATE does not append. Use op=APPEND.")
+    await tree.refuse_beneath_file(call.bucket, call.key)
     if await tree.is_folder(call.bucket, call.key):
         raise RemoteError(EXISTS, f"{call.path} already exists as a folder")
     if not call.flag("data"):
@@ -129,42 +130,25 @@ async def create(call: Call) -> Response:
             await writer.write(piece)
             patience.moved()
         await writer.commit(call.new_details(), condition=None if overwrite else IF_ABSENT)
+    await folders.note_change(call, call.key)
     return Response(201)
 
 
 async def append(call: Call) -> Response:
-    """A lock on the file stands for HDFS's lease. Without it, two appends would write to the same offset."""
-    with closing(await _existing(call, call.bucket.open_file)) as file:
+    """The lock that an append takes stands for HDFS's lease."""
+    file, request = await existing(call, call.bucket.open_file), call.request
+    async with Append(call.bucket, call.key, file) as adding:
         await call.require(to_carry_over(call.key, call.key, file.head, replace=True))
         if len(file.head.links) > 1:
             raise RemoteError(UNSUPPORTED, f"{call.path} has hard links, and an append would change them too")
         if not call.flag("data"):
             return _ask_for_data(call)
-        if await file.lock(_LEASE):
-            raise RemoteError(BEING_WRITTEN, f"{call.path} is locked by another writer")
-        try:
-            await _add_body(call, file)
-        except BaseException:
-            file.discard()
-            raise
-        finally:
-            # An error after the flush would make the client append again. The lock runs out by itself.
-            with suppress(CrushstoreError):
-                await file.unlock(_LEASE)
+        await adding.lock()
+        with _Patience(call) as patience:
+            await request.connection.receive(EARNEST_BYTES)
+            async with call.transfers.turn(request.connection, request.received_bytes if request.complete else None):
+                while piece := await request.read():
+                    await adding.write(piece)
+                    patience.moved()
+                await adding.commit()
     return Response(200)
-
-
-async def _add_body(call: Call, file: OpenFile) -> None:
-    request, chunk_bytes, buffer = call.request, call.bucket.session.tuning.chunk_bytes, bytearray()
-    with _Patience(call) as patience:
-        await request.connection.receive(EARNEST_BYTES)
-        async with call.transfers.turn(request.connection, request.received_bytes if request.complete else None):
-            while piece := await request.read():
-                buffer += piece
-                while len(buffer) >= (room := chunk_bytes - file.size % chunk_bytes):
-                    await file.check_room(room)
-                    await file.write([(file.size, bytes(memoryview(buffer)[:room]))])
-                    del buffer[:room]
-                patience.moved()
-            await file.write([(file.size, bytes(buffer))])
-            await file.flush()

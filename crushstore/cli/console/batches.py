@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from errno import EDQUOT, ENOSPC, EPIPE
 
 from crushstore.cli.console.output import Progress, counted, printable, progress
-from crushstore.errors import FULL, CrushstoreError, MethodError, UnavailableError
-from crushstore.namespace.model.codes import Code
+from crushstore.errors import CrushstoreError, MethodError, UnavailableError
+from crushstore.namespace.tree import DOOMS_THE_REST, Report
 
 # A job takes a share of the budget by its size: room for 128 small files or 2 large ones.
 BUDGET_BYTES = 48 << 20
@@ -23,7 +23,7 @@ Advance = Callable[[int], None]
 @dataclass(slots=True)
 class Job:
     name: str
-    size: int
+    size: int | None  # None for a whole folder.
     run: Callable[[Advance], Awaitable[object]]
 
 
@@ -45,10 +45,10 @@ class _Failures:
     count: int = 0
     first: list[str] = field(default_factory=list)
 
-    def add(self, job: Job, error: CrushstoreError | OSError) -> None:
+    def add(self, name: str, error: CrushstoreError | OSError) -> None:
         self.count += 1
         if len(self.first) < SHOWN_FAILURES:
-            self.first.append(printable(f"{job.name}: {getattr(error, 'strerror', None) or error}"))
+            self.first.append(printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
 
     def report(self, totals: Totals) -> CrushstoreError:
         if self.count == 1 and not totals.files:
@@ -60,7 +60,7 @@ class _Failures:
 
 def _dooms_the_rest(error: Exception) -> bool:
     if isinstance(error, MethodError):
-        return error.code in (FULL, Code.QUOTA_EXCEEDED, Code.NO_SUCH_BUCKET)
+        return error.code in DOOMS_THE_REST
     if isinstance(error, OSError):
         return error.errno in (ENOSPC, EDQUOT, EPIPE)
     return isinstance(error, UnavailableError)
@@ -78,13 +78,14 @@ class _Run:
 
     async def plan(self, jobs: AsyncIterator[Job]) -> None:
         async for job in jobs:
-            self._bar.total += job.size if self._in_bytes else 1
+            if job.size is not None:
+                self._bar.total += job.size if self._in_bytes else 1
             await self._planned.put(job)
         await self._planned.put(None)
 
     async def start_jobs(self, tasks: asyncio.TaskGroup) -> None:
         while job := await self._planned.get():
-            share = min(MOST_SHARE_BYTES, max(LEAST_SHARE_BYTES, job.size))
+            share = min(MOST_SHARE_BYTES, max(LEAST_SHARE_BYTES, BUDGET_BYTES if job.size is None else job.size))
             while self._free_bytes < share:
                 self._freed.clear()
                 await self._freed.wait()
@@ -102,10 +103,30 @@ class _Run:
         except (CrushstoreError, OSError) as error:
             if _dooms_the_rest(error):
                 raise
-            self.failures.add(job, error)
-        self._bar.advance(not self._in_bytes)
+            self.failures.add(job.name, error)
+        self._bar.advance(not self._in_bytes and job.size is not None)
         self._free_bytes += share
         self._freed.set()
+
+
+def folder_job(name: str, work: Callable[[Report], Awaitable[object]], *, in_bytes: bool) -> Job:
+    """For work on many files that the library runs. Their failures together are the job's."""
+
+    async def run(advance: Advance) -> None:
+        totals, failures = Totals(), _Failures()
+
+        def report(path: str, size: int, error: MethodError | None) -> None:
+            advance(size if in_bytes else 1)
+            if error:
+                failures.add(path, error)
+            else:
+                totals.files += 1
+
+        await work(report)
+        if failures.count:
+            raise failures.report(totals)
+
+    return Job(name, None, run)
 
 
 async def run_jobs(description: str, jobs: AsyncIterator[Job], *, in_bytes: bool = True) -> Totals:

@@ -77,7 +77,7 @@ async def inspect(remote: Remote) -> Remote:
     if not remote.key:
         return replace(remote, is_folder=True)
     head = None if remote.names_folder else await head_or_none(remote.bucket, remote.key)
-    return replace(remote, head=head, is_folder=bool((await remote.bucket.list(remote.prefix, limit=1)).files))
+    return replace(remote, head=head, is_folder=await remote.bucket.has_keys_under(remote.prefix))
 
 
 async def look_up(namespace: Namespace, path: str) -> Remote:

@@ -11,10 +11,10 @@ from crushstore.cli.console.batches import Advance
 from crushstore.cli.console.remote import Remote
 from crushstore.cli.files import local
 from crushstore.errors import CrushstoreError, MethodError
+from crushstore.namespace import tree
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import IF_ABSENT, Details, Head, Posix
-from crushstore.namespace.tree import head_or_none
 
 PIECE_BYTES = 4 << 20
 # Less than this is read or written without a thread, which would cost more than it saves.
@@ -36,7 +36,7 @@ def refusing_overwrite(target: Remote) -> Iterator[None]:
 
 
 async def _refuse_before_the_work(target: Remote, force: bool) -> None:
-    if not force and await head_or_none(target.bucket, target.key):
+    if not force and await tree.head_or_none(target.bucket, target.key):
         raise _exists(target)
 
 
@@ -64,12 +64,6 @@ async def upload_stream(file: BinaryIO, target: Remote, details: Details, force:
 async def upload(path: str, target: Remote, details: Details, force: bool, advance: Advance) -> None:
     with open(path, "rb") as file:
         await upload_stream(file, target, details, force, advance)
-
-
-async def make_folder(target: Remote, details: Details | None = None) -> None:
-    """Without `details`, a folder that exists keeps its own."""
-    if target.key and (details or not await head_or_none(target.bucket, target.prefix)):
-        await target.bucket.put(target.prefix, b"", details)
 
 
 def link_target(head: Head) -> bytes | None:
@@ -125,15 +119,6 @@ def posix_of(path: str, found: os.stat_result) -> Posix:
     return Posix(found.st_mode, found.st_uid, found.st_gid, *times, target=target)
 
 
-async def copy(source: Remote, target: Remote, force: bool, advance: Advance) -> Head:
-    """Returns the head that was copied."""
-    if source.key.endswith("/") and not target.key:
-        return await source.bucket.head(source.key)
-    force = force or target.names_folder
-    reader = await source.bucket.open(source.key)
-    if reader.data is None:
-        await _refuse_before_the_work(target, force)
+async def copy(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
     with refusing_overwrite(target):
-        await target.bucket.copy_from(reader, target.key, condition=None if force else IF_ABSENT)
-    advance(reader.head.size)
-    return reader.head
+        advance((await tree.copy(source.bucket, source.key, target.bucket, target.key, replace=force)).size)

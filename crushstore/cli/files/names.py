@@ -7,17 +7,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from crushstore.cli.console.batches import Advance, Job, run_jobs
+from crushstore.cli.console.batches import Advance, Job, folder_job, run_jobs
 from crushstore.cli.console.options import Directory, Force, Recursive
 from crushstore.cli.console.remote import MissingError, Remote, find, look_up, opened, sources_and_target
 from crushstore.cli.files import copying
-from crushstore.cli.files.transfer import landings, pairs
+from crushstore.cli.files.transfer import landings
 from crushstore.errors import CrushstoreError, MethodError
+from crushstore.namespace import tree
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.names import split_path
-from crushstore.namespace.model.records import Condition
 
 
 async def mkdir(
@@ -43,10 +43,8 @@ async def mkdir(
                     if not parents or error.code != Code.BUCKET_EXISTS:
                         raise
             if key:
-                target = await look_up(namespace, path.removesuffix("/"))
-                if target.head or (target.is_folder and not parents):
-                    raise CrushstoreError(f"{target} already exists{', as a file' if target.head else ''}")
-                await copying.make_folder(target)
+                target = await look_up(namespace, path)
+                await tree.make_folder(target.bucket, key.removesuffix("/"), exist_ok=parents)
 
 
 async def mv(*paths: str, recursive: Recursive = False, force: Force = False, directory: Directory = None) -> None:
@@ -66,32 +64,34 @@ async def mv(*paths: str, recursive: Recursive = False, force: Force = False, di
             raise CrushstoreError(f"{whole} is a bucket, which cannot be renamed.\nTo move what is in it: '{whole}/*'")
         sources = [source.one_thing(recursive=recursive or source.head is None) for source in found]
         routes = landings(sources, await look_up(namespace, target_path))
+        taken: dict[str, Remote] = {}
+        for source, landing in routes:
+            if (first := taken.setdefault(_keys(source, landing)[1], source)) != source:
+                raise CrushstoreError(f"{first} and {source} would both become {landing}, so nothing was moved")
 
         async def jobs() -> AsyncIterator[Job]:
             for source, landing in routes:
-                if landing.bucket.info.name == source.bucket.info.name:
-                    yield Job(str(source), 0, partial(_rename, source, landing, force))
-                    continue
-                async for file, size, moved in pairs(source, landing):
-                    yield Job(str(file), size, partial(_move_across, file, moved, force))
+                if source.is_folder and source.bucket.name != landing.bucket.name:
+                    yield folder_job(str(source), partial(_move, source, landing, force), in_bytes=True)
+                else:
+                    size = source.head.size if source.head and source.bucket.name != landing.bucket.name else 0
+                    yield Job(str(source), size, partial(_move_at_once, source, landing, force))
 
         await run_jobs("mv", jobs())
 
 
-async def _rename(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
-    keys = (source.prefix, target.prefix) if source.is_folder else (source.key, target.key)
+def _keys(source: Remote, target: Remote) -> tuple[str, str]:
+    return (source.prefix, target.prefix) if source.is_folder else (source.key, target.key)
+
+
+async def _move(source: Remote, target: Remote, force: bool, report: tree.Report) -> None:
+    old, new = _keys(source, target)
     with copying.refusing_overwrite(target):
-        await source.bucket.rename(*keys, replace=force)
+        await tree.move(source.bucket, old, target.bucket, new, replace=force, report=report)
 
 
-async def _move_across(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
-    copied = await copying.copy(source, target, force, advance)
-    try:
-        await source.bucket.delete(source.key, condition=Condition(file_id=copied.file_id, etag=copied.etag))
-    except MethodError as error:
-        if error.code in (Code.STALE, Code.PRECONDITION_FAILED):
-            raise CrushstoreError("it changed while it was copied, so it was not removed") from error
-        raise
+async def _move_at_once(source: Remote, target: Remote, force: bool, advance: Advance) -> None:
+    await _move(source, target, force, lambda key, size, error: advance(size))
 
 
 async def rm(
@@ -116,8 +116,13 @@ async def rm(
 
         async def jobs() -> AsyncIterator[Job]:
             for target in targets:
-                async for key, version in _contents(target, versions):
-                    yield Job(str(Remote(target.bucket, key)), 0, partial(delete, target.bucket, key, version))
+                bucket = target.bucket
+                if target.is_folder:
+                    remove = partial(_remove_folder, target, versions)
+                    yield folder_job(str(target), remove, in_bytes=False)
+                elif target.key:
+                    for version in await _versions(target) if versions else [None]:
+                        yield Job(str(target), 0, partial(delete, bucket, target.key, version))
 
         await run_jobs("rm", jobs(), in_bytes=False)
         for target in targets:
@@ -134,7 +139,8 @@ async def _find_for_removal(
         with suppress(MissingError):
             gone = await look_up(namespace, path)
             hidden = Remote(gone.bucket, gone.key, is_folder=recursive)
-            if versions and await anext(_contents(hidden, versions), None) is not None:
+            pages = tree.versions_of(gone.bucket, gone.prefix if recursive else gone.key)
+            if versions and await anext(pages, None) is not None:
                 return [hidden]
         if force:
             return []
@@ -152,26 +158,13 @@ async def _removable(target: Remote, recursive: bool) -> Remote:
     return target.one_thing(recursive=recursive)
 
 
-async def _contents(target: Remote, versions: bool) -> AsyncIterator[tuple[str, str | None]]:
-    if not target.is_folder and not target.key:
-        return
-    if not versions:
-        if target.is_folder:
-            async for key, _ in target.bucket.walk(target.prefix):
-                yield key, None
-        else:
-            yield target.key, None
-        return
-    prefix = target.prefix if target.is_folder else target.key
-    after: str | None = ""
-    after_version = None
-    while after is not None:
-        page = await target.bucket.list_versions(prefix, after=after, after_version=after_version)
-        for found in page.versions:
-            if not target.is_folder and found.key != target.key:
-                return
-            yield found.key, found.head.version
-        after, after_version = page.next_after, page.next_after_version
+async def _versions(file: Remote) -> list[str | None]:
+    pages = tree.versions_of(file.bucket, file.key)
+    return [head.version async for page in pages for key, head in page if key == file.key]
+
+
+async def _remove_folder(folder: Remote, versions: bool, report: tree.Report) -> None:
+    await tree.remove_tree(folder.bucket, folder.prefix, versions=versions, report=report)
 
 
 async def delete(bucket: Bucket, key: str, version: str | None, advance: Advance) -> None:

@@ -16,6 +16,7 @@ from crushstore.cli.console.remote import Remote, destination, find, look_up, op
 from crushstore.cli.files import copying, local
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.records import Details
+from crushstore.namespace.tree import keep_folder
 
 STANDARD_STREAM = "-"
 
@@ -95,7 +96,7 @@ async def _uploads(root: str, target: Remote, details: Details, force: bool) -> 
 
 
 async def _put_empty_folder(remote: Remote, advance: Advance) -> None:
-    await copying.make_folder(remote)
+    await keep_folder(remote.bucket, remote.key.removesuffix("/"))
 
 
 async def get(
@@ -193,7 +194,7 @@ async def cp(
 
         async def jobs() -> AsyncIterator[Job]:
             for source, landing in routes:
-                async for file, size, copy in pairs(source, landing):
+                async for file, size, copy in _pairs(source, landing):
                     yield Job(str(file), size, partial(copying.copy, file, copy, force))
 
         _report("copied", await run_jobs("cp", jobs()), json)
@@ -212,7 +213,7 @@ def landings(sources: Sequence[Remote], target: Remote) -> list[tuple[Remote, Re
     return routes
 
 
-async def pairs(source: Remote, landing: Remote) -> AsyncIterator[tuple[Remote, int, Remote]]:
+async def _pairs(source: Remote, landing: Remote) -> AsyncIterator[tuple[Remote, int, Remote]]:
     """Each file of a source, its size, and where it goes."""
     if source.head:
         yield source, source.head.size, landing

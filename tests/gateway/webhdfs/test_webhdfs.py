@@ -4,6 +4,7 @@ import random
 import time
 import uuid
 from contextlib import closing
+from hashlib import md5
 from http.client import HTTPConnection
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -152,6 +153,50 @@ def test_folders_and_renames_follow_hdfs(admin, fs, bucket):
     assert thrown(admin("GET", "GETFILESTATUS", "empty")) == "FileNotFoundException"
 
 
+def test_nothing_is_made_beneath_a_file(admin, fs, bucket):
+    fs.pipe({f"{bucket}/file": b"", f"{bucket}/other": b""})
+    for refused in (
+        admin("PUT", "CREATE", "file/a/b", b"x"),
+        admin("PUT", "MKDIRS", "file/a"),
+        admin.rename("other", "file/a", renameoptions="NONE"),
+    ):
+        assert thrown(refused) == "ParentNotDirectoryException"
+    assert admin.rename("other", "file/a").json() == {"boolean": False}
+
+
+def test_a_folder_outlasts_its_last_name_and_has_the_time_of_its_last_change(admin, fs, bucket):
+    def time_of(name):
+        status = admin("GET", "GETFILESTATUS", name).json()["FileStatus"]
+        assert status | {"pathSuffix": name} in admin("GET", "LISTSTATUS", "").json()["FileStatuses"]["FileStatus"]
+        return status["modificationTime"]
+
+    for name, change in (
+        ("a", lambda: fs.pipe({f"{bucket}/{key}": b"" for key in ("a/x", "b/x", "c/sub/x")})),
+        ("a", lambda: admin("DELETE", "DELETE", "a/x")),
+        ("a", lambda: admin.rename("b/x", "a/y")),
+        ("b", lambda: admin("PUT", "CREATE", "b/z", b"")),
+        ("c", lambda: admin("DELETE", "DELETE", "c/sub", recursive="true")),
+    ):
+        before_ms = time.time_ns() // 10**6
+        change()
+        assert before_ms <= time_of(name) <= time.time() * 1000
+    admin.rename("b/z", "z")
+    assert fs.isdir(f"{bucket}/b")
+
+
+def test_checksums_and_defaults_are_those_of_hdfs(admin, fs, bucket):
+    # 0xE3069283 is the check value of CRC32C.
+    nine = md5(md5(bytes.fromhex("e3069283")).digest() + bytes(16)).hexdigest()
+    for data, algorithm, value in (
+        (b"", "MD5-of-0MD5-of-0CRC32", "00" * 12 + "70bc8f4b72a86921468bf8e8441dce51"),
+        (b"123456789", "MD5-of-0MD5-of-512CRC32C", "00000200" + "00" * 8 + nine),
+    ):
+        fs.pipe(f"{bucket}/x", data)
+        expected = {"algorithm": algorithm, "bytes": value, "length": 28}
+        assert admin("GET", "GETFILECHECKSUM", "x").json() == {"FileChecksum": expected}
+    assert admin.http.get("/webhdfs/v1/?op=GETSERVERDEFAULTS").json()["FsServerDefaults"]["replication"] == 3
+
+
 def test_what_is_malformed_or_not_there_is_refused(admin, fs, bucket):
     fs.pipe(f"{bucket}/x", b"x")
     for method, op in ("POST", "TRUNCATE"), ("PUT", "SETPERMISSION"), ("GET", "DELETE"), ("GET", ""):
@@ -194,6 +239,7 @@ def test_another_user_gets_nothing_by_default(guest, fs, bucket):
     fs.pipe(f"{bucket}/d/x", b"secret")
     for key in ("d/x", "d", "missing"):
         reads = "OPEN", "GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETCONTENTSUMMARY", "GETFILEBLOCKLOCATIONS"
+        reads += ("GETFILECHECKSUM",)
         answers = [guest("GET", op, key) for op in reads] + [guest("PUT", op, key) for op in ("CREATE", "MKDIRS")]
         answers += [guest("DELETE", "DELETE", key, recursive="true"), guest.rename(key, "new")]
         answers.append(guest("POST", "APPEND", key, b"x"))
