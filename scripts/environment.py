@@ -6,6 +6,8 @@ It does nothing while pyproject.toml is unchanged and those extras are there.
 import compileall
 import fcntl
 import hashlib
+import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -16,6 +18,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def main() -> None:
     if sys.version_info < (3, 14):  # noqa: UP036
+        # A distribution keeps `python3` at its own release, and installs a later one beside it.
+        if later := shutil.which("python3.15") or shutil.which("python3.14"):
+            os.execv(later, [later, *sys.argv])
         sys.exit(f"error: crushstore needs Python 3.14 or later, and python3 is {sys.version.split()[0]}")
     folder, extras = Path(sys.argv[1]).absolute(), set(sys.argv[2:])
     inputs = (ROOT / "pyproject.toml").read_bytes() + f"{ROOT} {sys.version}".encode()
