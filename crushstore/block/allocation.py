@@ -7,6 +7,17 @@ from dataclasses import dataclass
 from crushstore.block.records import Extent
 
 
+def joined(extents: Iterable[Extent]) -> list[Extent]:
+    """In order, with those that touch or overlap made one."""
+    found: list[Extent] = []
+    for first, past in sorted(extents):
+        if found and found[-1][1] >= first:
+            found[-1] = found[-1][0], max(found[-1][1], past)
+        else:
+            found.append((first, past))
+    return found
+
+
 @dataclass(frozen=True)
 class Allocation:
     """All the data between `start` and `end`, in order."""
@@ -22,12 +33,7 @@ class Allocation:
         for extents, known_to in stripes:
             found += extents
             end = min(end, known_to)
-        joined: list[Extent] = []
-        for first, past in sorted(found):
-            if joined and joined[-1][1] == first:
-                first = joined.pop()[0]
-            joined.append((first, past))
-        return cls(start, end, joined)
+        return cls(start, end, joined(found))
 
     def runs(self, start: int, end: int, limit: int) -> list[tuple[int, bool]]:
         """Up to `limit` lengths from `start` on, each with whether it is data. They may stop short of `end`."""

@@ -1,6 +1,6 @@
 """The methods of the catalog, which is one object that describes every image, and of the stripes."""
 
-from crushstore.block.records import Extent, Holder, SweepPlan, View, Volume
+from crushstore.block.records import Extent, FamilyBackup, Holder, Sighting, SweepPlan, View, Volume
 from crushstore.wire.call import Call
 
 
@@ -102,6 +102,52 @@ class ReleaseVolume(Call[None]):
     token: int
 
 
+class SightHolders(Call[list[Sighting]]):
+    name: str
+
+
+class NoteDigest(Call[None]):
+    """Of the snapshot with this name, if it still has this view."""
+
+    effect = "free"
+    idempotent = True
+    name: str
+    family: int
+    view: View
+    digest: bytes
+
+
+class MakeFamilyBackup(Call[FamilyBackup]):
+    effect = "free"
+    family: int
+
+
+class KeepFamilyBackup(Call[bool]):
+    """To one of the catalog's backups. False if it is too old, and a new one must be made."""
+
+    effect = "free"
+    idempotent = True
+    backup: FamilyBackup
+
+
+class NextFamilyBackup(Call[FamilyBackup | None]):
+    """From now on, backups from before that loss of the catalog are refused: its rebuilding may have missed them."""
+
+    effect = "free"
+    idempotent = True
+    after_family: int
+    loss_epoch: int
+
+
+class RestoreFamily(Call[None]):
+    """To a lost catalog, which serves again once it is sent None."""
+
+    effect = "free"
+    idempotent = True
+    loss_epoch: int
+    backup: FamilyBackup | None
+
+
 class NextSweep(Call[SweepPlan | None]):
     """The plan of the next family that has records to free. With none in all, the catalog's chore ends."""
 
@@ -153,9 +199,37 @@ class MapStripe(Call[tuple[list[Extent], int]]):
 
 
 class MeasureStripe(Call[tuple[dict[int, int], bytes]]):
-    """Return the bytes in each layer for a page of records, and where the next page starts, if there is one."""
+    """Return the bytes in each layer for a page of records, and where the next page starts, if there is one.
+
+    `LOST_LAYER` is among them if anything there is lost.
+    """
 
     start: bytes = b""
+
+
+class MapStripeLoss(Call[tuple[list[Extent], int]]):
+    """Like `MapStripe`, for the bytes that are lost."""
+
+    view: View
+    shared: int
+    start: int
+    end: int
+
+
+class BoundStripeLoss(Call[None]):
+    """No image of the family was larger than this when the stripe's PG was lost."""
+
+    effect = "free"
+    idempotent = True
+    size: int
+
+
+class CompareInStripe(Call[tuple[list[Extent], bytes, bool]]):
+    """Return what only one of two views sees in a page of records, the next page, and whether the stripe was lost."""
+
+    view: View
+    other: View
+    start: bytes
 
 
 class TouchStripe(Call[None]):

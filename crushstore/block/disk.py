@@ -9,11 +9,13 @@ from typing import Any
 
 from crushstore.block import calls
 from crushstore.block.allocation import Allocation
+from crushstore.block.catalog import Catalog
 from crushstore.block.holds import RENEW_SECONDS
 from crushstore.block.records import (
     CATALOG,
     MAX_IMAGE_BYTES,
     NOT_HOLDER,
+    SECTOR_BYTES,
     SEGMENT_BYTES,
     STRIPES,
     Holder,
@@ -38,7 +40,7 @@ class TakenOverError(CrushstoreError):
     pass
 
 
-def _in_segments(offset: int, length: int) -> Iterator[tuple[int, int]]:
+def in_segments(offset: int, length: int) -> Iterator[tuple[int, int]]:
     end = offset + length
     while offset < end:
         stop = min(end, offset - offset % SEGMENT_BYTES + SEGMENT_BYTES)
@@ -87,6 +89,7 @@ class Disk:
         self.failure: CrushstoreError | None = None
         self.failed = asyncio.Event()
         self._client = client
+        self._catalog = Catalog(client)
         self._token = holder.token
         self._patient = patient
         self._stripes = stripe_names(volume.family)
@@ -121,7 +124,7 @@ class Disk:
             call = calls.ReadSegment(volume.view, volume.shared, offset, length)
             self._send(offset, call, lambda data, error: done(None if error else [data or bytes(length)], error))
             return
-        spans = list(_in_segments(offset, length))
+        spans = list(in_segments(offset, length))
         parts = _Parts(len(spans), lambda found, error: done(None if error else [one for (one,) in found], error))
         for index, span in enumerate(spans):
             self.start_read(*span, partial(parts.answer, index))
@@ -135,7 +138,7 @@ class Disk:
         if 0 < length <= SEGMENT_BYTES - offset % SEGMENT_BYTES:
             self._send(offset, calls.WriteSegment(view, shared, offset, data), done)
             return
-        spans = list(_in_segments(offset, length))
+        spans = list(in_segments(offset, length))
         parts = _Parts(len(spans), done)
         for index, (start, size) in enumerate(spans):
             part = data[start - offset : start - offset + size]
@@ -146,6 +149,8 @@ class Disk:
             self._later(self.start_zero, offset, length, done)
             return
         view, shared, end = self.volume.view, self.volume.shared, offset + length
+        if length and end == self.size:
+            end += -end % SECTOR_BYTES  # The rest of the last sector is zeros, and could not be read if it were lost.
         firsts = self._first_offsets(offset, end)
         parts = _Parts(len(firsts), partial(self._changed, done))
 
@@ -175,7 +180,7 @@ class Disk:
 
     async def set_size(self, size: int) -> None:
         """Whatever lies past a smaller size is destroyed. No other change may be in flight."""
-        if size < self.size:
+        if size < self.size and self.volume.complete:
             await self.zero(size, self.size - size)
         self._adopt(await self._ask_catalog(calls.SetImageSize(self.volume.name, self._token, size)))
 
@@ -191,13 +196,15 @@ class Disk:
         self._resume()
         if not in_doubt:
             release = calls.ReleaseVolume(self.volume.name, self._token)
-            with suppress(CrushstoreError):
-                await self._client.call(CATALOG, release, seconds=_RELEASE_SECONDS)
+            with suppress(CrushstoreError, TimeoutError):
+                async with asyncio.timeout(_RELEASE_SECONDS):
+                    await self._catalog.call(release)
+                    await self._catalog.back_up(self.volume.family)
 
     @staticmethod
     def _first_offsets(start: int, end: int) -> list[int]:
         """Where each stripe that has a share of these bytes starts on it."""
-        return [offset for offset, _ in _in_segments(start, min(end - start, STRIPES * SEGMENT_BYTES))][:STRIPES]
+        return [offset for offset, _ in in_segments(start, min(end - start, STRIPES * SEGMENT_BYTES))][:STRIPES]
 
     @staticmethod
     def _future(start: Callable[..., None], *arguments: Any) -> asyncio.Future[Any]:
@@ -246,13 +253,25 @@ class Disk:
 
     def _call(self, name: str, call: Call[Any], done: Done) -> None:
         if self.failure is None:
-            self._client.call(name, call).add_done_callback(partial(self._answered, name, call, done))
+            asked = asyncio.create_task(self._header(call)) if name is CATALOG else self._client.call(name, call)
+            asked.add_done_callback(partial(self._answered, name, call, done))
         else:
             asyncio.get_running_loop().call_soon(done, None, self.failure)
+
+    async def _header(self, call: Call[Any]) -> Any:
+        """A new header is in the catalog's backups before we act on it."""
+        last_loss = self._catalog.last_loss
+        result = await self._catalog.call(call)
+        new, old = result if isinstance(result, Volume) else result[0], self.volume
+        if (new.view, new.shared, new.size, new.complete) != (old.view, old.shared, old.size, old.complete):
+            await self._catalog.back_up(new.family, last_loss)
+        return result
 
     def _answered(self, name: str, call: Call[Any], done: Done, future: asyncio.Future[Any]) -> None:
         try:
             result = future.result()
+        except asyncio.CancelledError:
+            pass  # The loop is closing.
         except UnavailableError as error:
             if self._patient:
                 self._complain(error)

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import msgspec
 
 from crushstore.admin.calls import BarClient, GetEpoch
-from crushstore.block.calls import ReleaseVolume, TouchStripe
-from crushstore.block.records import CATALOG, HELD, Holder, Sighting, Volume, stripe_names
+from crushstore.block.calls import ReleaseVolume, SightHolders, TouchStripe
+from crushstore.block.catalog import Catalog
+from crushstore.block.records import HELD, Holder, Sighting, Volume, stripe_names
 from crushstore.client import Client
 from crushstore.errors import MethodError
 
@@ -29,10 +31,28 @@ def new_holder(client: Client, purpose: str) -> Holder:
     return Holder(environment.random.getrandbits(63), client.id, environment.host, os.getpid(), purpose)
 
 
+def _is_gone(client: Client, holder: Holder) -> bool:
+    if holder.host != client.environment.host:
+        return False
+    try:
+        return Path(f"/proc/{holder.pid}/stat").read_bytes().rpartition(b")")[2].startswith(b" Z")
+    except OSError:
+        return True
+
+
 def _is_dead(client: Client, sighting: Sighting) -> bool:
-    holder = sighting.holder
-    gone = holder.host == client.environment.host and not os.path.exists(f"/proc/{holder.pid}")
-    return sighting.silent_seconds >= (_GONE_AFTER_SECONDS if gone else DEAD_AFTER_SECONDS)
+    return sighting.silent_seconds >= (_GONE_AFTER_SECONDS if _is_gone(client, sighting.holder) else DEAD_AFTER_SECONDS)
+
+
+async def live_holders(client: Client, name: str) -> tuple[Holder, ...]:
+    """Those that a takeover would wait for. Where one's process seems gone, this waits to see if it renews."""
+    began = client.environment.monotonic()
+    while True:
+        waited = client.environment.monotonic() - began
+        alive = [seen for seen in await Catalog(client).call(SightHolders(name)) if not _is_dead(client, seen)]
+        if not any(_is_gone(client, seen.holder) and seen.silent_seconds >= waited for seen in alive):
+            return tuple(seen.holder for seen in alive)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _evict(client: Client, volume: Volume, holder: Holder) -> None:
@@ -41,7 +61,7 @@ async def _evict(client: Client, volume: Volume, holder: Holder) -> None:
         await client.ask_monitor(GetEpoch())
     # An OSD that we have no other reason to call could otherwise go on serving the holder under an older map.
     await asyncio.gather(*(client.call(stripe, TouchStripe()) for stripe in stripe_names(volume.family)))
-    await client.call(CATALOG, ReleaseVolume(volume.name, holder.token))
+    await Catalog(client).call(ReleaseVolume(volume.name, holder.token))
 
 
 async def past_holders[Result](

@@ -7,14 +7,18 @@ snapshot ends a generation, and a clone or a rollback starts a branch.
 
 import re
 from collections.abc import Sequence
+from random import Random
 
 import msgspec
 
 from crushstore.errors import MethodError
-from crushstore.placement.hashing import HASH_BITS, name_at
+from crushstore.placement.hashing import HASH_BITS, name_at, object_hash
 
 IMAGE_FORMAT = 1
 CATALOG = "images"
+CATALOG_BACKUPS = [
+    name_at((object_hash(CATALOG) + (quarter << HASH_BITS - 2)) % (1 << HASH_BITS), "images") for quarter in (1, 2, 3)
+]
 
 SECTOR_BYTES = 512
 SEGMENT_BYTES = 1 << 20
@@ -32,13 +36,19 @@ IMAGE_EXISTS = "ImageExists"
 IMAGE_REFUSED = "ImageRefused"
 HELD = "ImageHeld"  # The detail is the volume, and a `Sighting` of each holder.
 NOT_HOLDER = "NotImageHolder"
+CATALOG_LOST = "ImageCatalogLost"  # It must be rebuilt first. The detail is the epoch of the loss.
 
 GENERATION_BITS = 32
+LOST_LAYER = 0  # Beneath every view. It stands for what went with a PG.
+_DATED = 1 << 63
+_RANDOM_BITS = 32
 
 # The newest layer that is seen on each branch, oldest branch first. Layers grow along it, so the higher one wins.
 View = tuple[int, ...]
 # The start and the end of some bytes of an image.
 Extent = tuple[int, int]
+# Orders the catalog's backups: the epoch of its last loss, and a count since.
+Stamp = tuple[int, int]
 
 
 def first_layer(branch: int) -> int:
@@ -85,6 +95,7 @@ class Volume(msgspec.Struct, frozen=True):
     holders: tuple[Holder, ...] = ()
     token: int = 0  # Of the request that made the snapshot.
     complete: bool = True  # False until an import has ended.
+    digest: bytes = b""  # Of a snapshot's bytes, once something has had to read them. See `digests`.
     format: int = IMAGE_FORMAT
 
     @property
@@ -106,9 +117,40 @@ class SweepPlan(msgspec.Struct, frozen=True):
     next_branch: int
 
 
+class FamilyBackup(msgspec.Struct, frozen=True):
+    family: int
+    stamp: Stamp
+    records: bytes  # The catalog's, compressed. Empty if the family is gone.
+    format: int = IMAGE_FORMAT
+
+
+def new_family(epoch: int, random: Random) -> int:
+    """Its id has the map's epoch in it, so that a stripe can tell whether a loss came before the family or after."""
+    return _DATED | epoch << _RANDOM_BITS | random.getrandbits(_RANDOM_BITS)
+
+
+def birth_epoch(family: int) -> int:
+    """The first release's ids are all random, and older than any loss that images take notice of."""
+    return (family ^ _DATED) >> _RANDOM_BITS if family & _DATED else 0
+
+
+def _reversed_bits(stripe: int) -> int:
+    return int(f"{stripe:0{_STRIPE_BITS}b}"[::-1], 2)
+
+
+def place_of_stripe(name: str) -> tuple[int, int]:
+    """Return its family, and its first segment."""
+    family = int(name.rpartition("/")[2], 16)
+    return family, _reversed_bits((object_hash(name) - family) % (1 << HASH_BITS) >> HASH_BITS - _STRIPE_BITS)
+
+
+def is_stripe(name: str) -> bool:
+    return re.fullmatch("@[0-9a-f]{8}/image/[0-9a-f]+", name) is not None
+
+
 def stripe_names(family: int) -> list[str]:
     """Evenly spaced hashes, in an order that puts neighbouring segments far apart."""
-    places = (int(f"{stripe:0{_STRIPE_BITS}b}"[::-1], 2) << (HASH_BITS - _STRIPE_BITS) for stripe in range(STRIPES))
+    places = (_reversed_bits(stripe) << (HASH_BITS - _STRIPE_BITS) for stripe in range(STRIPES))
     return [name_at((family + place) % (1 << HASH_BITS), f"image/{family:x}") for place in places]
 
 

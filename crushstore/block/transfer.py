@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import BinaryIO
 
-from crushstore.block.disk import Disk
+from crushstore.block.digests import BLOCK_BYTES, block_sum, digest_of
+from crushstore.block.disk import Disk, in_segments
 from crushstore.block.records import SEGMENT_BYTES, Extent, check_size
 
 Advance = Callable[[int], None]
 
-_IN_FLIGHT = 16
+IN_FLIGHT = 16
 _HOLE_BYTES = 4096
 _RUNS_AT_ONCE = 4096
 _ZEROS = bytes(SEGMENT_BYTES)
@@ -23,7 +24,7 @@ def is_plain_file(file: BinaryIO) -> bool:
     return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
 
 
-def _nonzero(data: bytes) -> Iterator[Extent]:
+def nonzero(data: bytes) -> Iterator[Extent]:
     """The parts that are left once whole blocks of zeros are taken out."""
     if _ZEROS.startswith(data):
         return
@@ -64,9 +65,9 @@ async def import_file(file: BinaryIO, disk: Disk, advance: Advance) -> None:
             check_size(end := offset + len(data))
             if not data:
                 break
-            for start, stop in _nonzero(data):
+            for start, stop in nonzero(data):
                 writes.append(group.create_task(disk.write(offset + start, memoryview(data)[start:stop])))
-                if len(writes) > _IN_FLIGHT:
+                if len(writes) > IN_FLIGHT:
                     await writes.popleft()
     await disk.set_size(end)
 
@@ -75,25 +76,28 @@ async def _read_stream(file: BinaryIO) -> bytes:
     return await asyncio.to_thread(file.read, SEGMENT_BYTES)
 
 
-async def _data_spans(disk: Disk, size: int) -> AsyncIterator[Extent]:
-    offset = 0
+async def _data_spans(disk: Disk, size: int) -> AsyncIterator[tuple[int, int]]:
+    """Offsets and lengths, in whole blocks."""
+    offset = covered = 0
     while offset < size:
         for length, is_data in await disk.runs(offset, size - offset, _RUNS_AT_ONCE):
-            end = offset + length
-            while is_data and offset < end:
-                start, offset = offset, min(end, offset - offset % SEGMENT_BYTES + SEGMENT_BYTES)
-                yield start, offset
-            offset = end
+            if is_data:
+                start = max(offset - offset % BLOCK_BYTES, covered)
+                covered = min(offset + length + -(offset + length) % BLOCK_BYTES, size)
+                for span in in_segments(start, covered - start):
+                    yield span
+            offset += length
 
 
-async def export_file(disk: Disk, file: BinaryIO, advance: Advance, *, sparse: bool) -> None:
-    """`sparse` is for a new plain file. Anything else is sent its zeros."""
-    size, position = disk.size, 0
+async def export_file(disk: Disk, file: BinaryIO, advance: Advance, *, sparse: bool) -> bytes:
+    """`sparse` is for a new plain file. Anything else is sent its zeros. Returns the digest of a snapshot."""
+    size, position, total = disk.size, 0, 0
+    summing = disk.volume.is_snapshot and not disk.volume.digest
     reads: deque[tuple[int, asyncio.Task[bytes]]] = deque()
 
     def put(offset: int, data: bytes) -> None:
         if sparse:
-            for start, stop in _nonzero(data):
+            for start, stop in nonzero(data):
                 file.seek(offset + start)
                 file.write(memoryview(data)[start:stop])
             return
@@ -102,7 +106,8 @@ async def export_file(disk: Disk, file: BinaryIO, advance: Advance, *, sparse: b
         file.write(data)
 
     async def emit(offset: int, data: bytes) -> None:
-        nonlocal position
+        nonlocal position, total
+        total += block_sum(offset, data) if summing else 0
         await asyncio.to_thread(put, offset, data)
         advance(offset + len(data) - position)
         position = offset + len(data)
@@ -110,12 +115,13 @@ async def export_file(disk: Disk, file: BinaryIO, advance: Advance, *, sparse: b
     if sparse:
         file.truncate(size)
     async with asyncio.TaskGroup() as group:
-        async for start, end in _data_spans(disk, size):
-            reads.append((start, group.create_task(disk.read(start, end - start))))
-            if len(reads) > _IN_FLIGHT:
+        async for start, length in _data_spans(disk, size):
+            reads.append((start, group.create_task(disk.read(start, length))))
+            if len(reads) > IN_FLIGHT:
                 offset, read = reads.popleft()
                 await emit(offset, await read)
         for offset, read in reads:
             await emit(offset, await read)
     await emit(size, b"")
     file.flush()
+    return digest_of(total) if summing else disk.volume.digest

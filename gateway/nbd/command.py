@@ -2,23 +2,28 @@
 
 import asyncio
 import logging
+import os
 import signal
 import ssl
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
+import uvloop
 from cyclopts import Parameter
 
 from crushstore.allocator import reuse_large_buffers
 from crushstore.block import Disk, Images
+from crushstore.block.records import check_name
 from crushstore.cli.console.options import Directory
 from crushstore.cli.console.output import format_bytes
 from crushstore.errors import CrushstoreError
 from crushstore.folder import connect
 from crushstore.host.attachments import attached
-from crushstore.host.folder import find
+from crushstore.host.detach import fork
+from crushstore.host.folder import Folder, find
 from gateway.nbd import listening
 from gateway.nbd.server import Server
 
@@ -42,16 +47,16 @@ def _security(
     return None
 
 
-async def _until_stopped(disk: Disk, ready: str) -> None:
+async def _until_stopped(disk: Disk, ready: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     failed = asyncio.create_task(disk.failed.wait())
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, failed.cancel)
-    print(ready, flush=True)
+    ready()
     await asyncio.wait([failed])
 
 
-async def serve(
+def serve(
     name: str,
     /,
     *,
@@ -63,15 +68,39 @@ async def serve(
     is_open: Annotated[bool, Parameter(name="--open", help="Serve TCP to anyone, with no TLS.")] = False,
     read_only: Annotated[bool, Parameter(help="Refuse writes. A snapshot is always read-only.")] = False,
     force: Annotated[bool, Parameter(help="Take the image from a server that is still alive.")] = False,
+    detach: Annotated[bool, Parameter(name=["--detach", "-d"], help="Once ready, go on in the background.")] = False,
     directory: Directory = None,
 ) -> None:
     """Its help is in `crushstore.cli.block.image`, which lists it without loading it."""
     if (socket is None) == (listen is None):
         raise CrushstoreError("say where to serve: either --socket PATH or --listen HOST:PORT")
     tls = _security(listen, cert, key, client_ca, is_open)
-    scheme = "nbds" if tls else "nbd"
+    check_name(name)
+    folder = find(directory)
+    folder.config()
+    release = fork(folder.logs / f"image.{name}.log") if detach else None
     logging.basicConfig(format="%(asctime)s %(message)s")
     reuse_large_buffers()
+
+    def ready(line: str) -> None:
+        print(f"{line}\nTo stop it, run: kill {os.getpid()}" if release else line, flush=True)
+        if release:
+            release(0)
+
+    uvloop.run(_serve(folder, name, socket, listen, tls, read_only, force, ready))
+
+
+async def _serve(
+    folder: Folder,
+    name: str,
+    socket: Path | None,
+    listen: str | None,
+    tls: ssl.SSLContext | None,
+    read_only: bool,
+    force: bool,
+    ready: Callable[[str], None],
+) -> None:
+    scheme = "nbds" if tls else "nbd"
     async with AsyncExitStack() as stack:
         # What can be checked is checked before another server is barred.
         if socket is not None:
@@ -81,9 +110,9 @@ async def serve(
             listener = stack.enter_context(listening.tcp_socket(listen or ""))
             host, port = listener.getsockname()[:2]
             uri = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-        client = await connect(directory)
+        client = await connect(folder.path)
         stack.callback(client.close)
-        stack.enter_context(attached(find(directory), f"the server of the image {name}"))
+        stack.enter_context(attached(folder, f"the server of the image {name}"))
         opening = Images(client).open(name, f"the server at {uri}", read_only=read_only, force=force, patient=True)
         disk = await stack.enter_async_context(opening)
         if socket is not None:
@@ -92,7 +121,7 @@ async def serve(
         # Given a descriptor of its own, because it closes that, and with no path, because it would unlink that.
         accepting = await asyncio.get_running_loop().create_server(server.accept, sock=listener.dup())
         mode = ", read-only" if disk.read_only else ""
-        await _until_stopped(disk, f"ready: {name} ({format_bytes(disk.size)}{mode}) is at {uri}")
+        await _until_stopped(disk, lambda: ready(f"ready: {name} ({format_bytes(disk.size)}{mode}) is at {uri}"))
         accepting.close()
         await server.stop(_DRAIN_SECONDS)
         if disk.failure:

@@ -52,7 +52,6 @@ class Transmission(asyncio.Protocol):
         self._tasks: set[asyncio.Task[None]] = set()
         self._client_is_slow = False
         self._paused = False
-        self._stopping = False
         self._ended = False  # No more requests are taken.
         self._admitted = False
         self.lost = False
@@ -68,8 +67,11 @@ class Transmission(asyncio.Protocol):
             self._loop.call_soon(self._flush)
 
     def stop(self) -> None:
-        """Refuse new requests, and close once the others are answered."""
-        self._stopping = True
+        """Take no more requests, and close once the others are answered.
+
+        QEMU sends again what a closed connection left unanswered, but gives its guest any error, ESHUTDOWN too.
+        """
+        self._ended, self._unread, self._skipping_bytes = True, [], 0
         self._flush()
 
     def abort(self) -> None:
@@ -106,7 +108,6 @@ class Transmission(asyncio.Protocol):
             if magic != nbd.REQUEST_MAGIC or command == nbd.CMD_DISC:
                 if magic != nbd.REQUEST_MAGIC:
                     log.warning("closing a connection that sent something other than an NBD request")
-                self._ended, self._unread = True, []
                 self.stop()
                 return
             start = past = at + _HEADER_BYTES
@@ -131,8 +132,6 @@ class Transmission(asyncio.Protocol):
         self._missing_bytes = missing
 
     def _refusal(self, flags: int, command: int, offset: int, length: int) -> tuple[int, str] | None:
-        if self._stopping:
-            return nbd.ESHUTDOWN, "the server is stopping"
         if (allowed := _FLAGS.get(command)) is None:
             return nbd.EINVAL, f"this server has no command {command}"
         if flags and (flags & ~allowed or (flags & nbd.CMD_FLAG_DF and not self._terms.structured)):
@@ -212,8 +211,12 @@ class Transmission(asyncio.Protocol):
             self._send_failure(cookie, error)
 
     def _send_failure(self, cookie: int, error: Exception) -> None:
-        if error is not self._disk.failure:
-            log.warning("a request failed: %s", error, exc_info=None if isinstance(error, CrushstoreError) else error)
+        if error is self._disk.failure:
+            # The server is ending, and the one that took over can answer.
+            self.abort()
+            self._loop.call_soon(self._flush)
+            return
+        log.warning("a request failed: %s", error, exc_info=None if isinstance(error, CrushstoreError) else error)
         is_full = isinstance(error, MethodError) and error.code == FULL
         self._send_error(cookie, nbd.ENOSPC if is_full else nbd.EIO, str(error))
 
@@ -238,8 +241,9 @@ class Transmission(asyncio.Protocol):
             return
         if replies:
             transport.writelines(replies)
-        if self._stopping and not self._flying_bytes:
-            transport.close()
+        if self._ended:
+            if not self._flying_bytes:
+                transport.close()
         elif self._paused and self._flying_bytes < _WINDOW_BYTES and not self._client_is_slow and self._admitted:
             self._paused = False
             transport.resume_reading()

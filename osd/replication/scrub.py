@@ -141,7 +141,9 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
             if len(result.lost) < _MOST_LOST_NAMED:
                 result.lost.append(name_and_key(address))
             if discard_lost and not good:
-                leader.write({address: _stand_in(context, address)}, None)
+                leader.write({address: (stand_in := _stand_in(context, address))}, None)
+                if stand_in:
+                    leader.memory.pop(name_and_key(address)[0], None)
             else:
                 _note_lost(leader, address, row[2])
     return end

@@ -17,6 +17,8 @@ from osd.methods.dispatch import CHORE_KEY, METHODS
 
 class MemoryObject:
     features = KNOWN_FEATURES
+    loss_epoch = 0
+    since = 0.0
 
     def __init__(self, name):
         self.name = name
@@ -59,7 +61,7 @@ class MemoryClient:
 
     def __init__(self, seed=0):
         self.environment = SimpleNamespace(random=Random(seed), host="memory", monotonic=time.monotonic)
-        self.map = SimpleNamespace(features=KNOWN_FEATURES)
+        self.map = SimpleNamespace(features=KNOWN_FEATURES, epoch=1, pg_bits=0, reborn={})
         self.objects = {}
         self.skipped_seconds = 0.0
         self.delays = lambda call: False
@@ -80,7 +82,7 @@ class MemoryClient:
 
     def _run(self, name, call, future):
         stored = self.objects.get(name) or self.objects.setdefault(name, MemoryObject(name))
-        stored.undo, stored.serving_seconds = [], time.monotonic() + self.skipped_seconds
+        stored.undo, stored.serving_seconds = [], time.monotonic() + self.skipped_seconds - stored.since
         stored.features = self.map.features
         call_type, decoder, handler = METHODS[type(call).__name__]
         try:
@@ -92,6 +94,15 @@ class MemoryClient:
         else:
             assert call.effect != "read" or not stored.undo
             future.set_result(_result_decoder(call_type)(msgspec.msgpack.encode(result)))
+
+    def lose(self, *names, left=None):
+        """Their PGs are given up. `left` has the records of an old copy that a new primary happened to hold."""
+        self.map.epoch += 1
+        self.map.reborn[0] = self.map.epoch
+        for name in names:
+            stored = self.objects[name] = MemoryObject(name)
+            stored.loss_epoch, stored.since = self.map.epoch, time.monotonic() + self.skipped_seconds
+            stored.records.update((left or {}).get(name, {}))
 
     def stripes(self):
         return [stored for name, stored in self.objects.items() if "image/" in name and stored.records]

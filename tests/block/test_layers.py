@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from crushstore.block import Images, calls, images_in_pgs
+from crushstore.block import Images, calls
+from crushstore.block.catalog import Catalog
 from crushstore.block.records import CATALOG, stripe_names
 from crushstore.errors import MethodError
-from crushstore.placement.hashing import object_hash, pg_of
 from osd.methods.dispatch import CHORE_KEY
 from osd.methods.images import chores, folding, index, patches, stripe
 from tests.block.memory import MemoryClient
@@ -82,7 +82,8 @@ async def test_model_with_late_sweeps_and_folds(seed, monkeypatch):
     await settle(client)
     await chores.sweep(client, CATALOG)
     assert client.record_count() == 0
-    assert not client.objects[CATALOG].records
+    assert list(client.objects[CATALOG].records) == [b"b"]  # The count of backups.
+    assert not await Catalog(client).backups()
 
 
 @in_loop
@@ -214,18 +215,3 @@ async def test_a_huge_sparse_image_is_mapped_trimmed_and_shrunk_by_its_data():
     async with images.open("a", "a test") as disk:
         assert await disk.read(4096, 4096) == (b"x" * 904).ljust(4096, b"\0")
         assert await disk.runs(8192, disk.size - 8192, 5) == [(disk.size - 8192, False)]
-
-
-@in_loop
-async def test_which_images_a_lost_pg_affects():
-    client = MemoryClient()
-    client.map = type("Map", (), {"pg_bits": 12})
-    images = Images(client)
-    volume = await images.create("a", MIB)
-    await images.snapshot("a@small")
-    await images.grow("a", 2 * MIB)
-    first, second, third = (pg_of(object_hash(name), 12) for name in stripe_names(volume.family)[:3])
-    assert await images_in_pgs(client, [first]) == ["a", "a@small"]
-    assert await images_in_pgs(client, [second]) == ["a"]
-    assert await images_in_pgs(client, [third]) == []
-    assert await images_in_pgs(client, [pg_of(object_hash(CATALOG), 12)]) is None

@@ -12,6 +12,8 @@ from cyclopts import App, Parameter
 
 from crushstore.allocator import reuse_large_buffers
 from crushstore.block import Images, Usage, Volume
+from crushstore.block.change_file import MAGIC
+from crushstore.block.incremental import apply_changes, export_changes
 from crushstore.block.records import SECTOR_BYTES
 from crushstore.block.transfer import export_file, import_file, is_plain_file
 from crushstore.cli.console.options import Directory, Force, Json
@@ -75,35 +77,39 @@ async def create(name: str, size: str, /, *, directory: Directory = None) -> Non
         await images.create(name, size_bytes)
 
 
-def _describe(volume: Volume) -> dict[str, Any]:
+def _describe(usage: Usage, volume: Volume) -> dict[str, Any]:
     return {
         "name": volume.name,
         "size_bytes": volume.size,
         "created": datetime.fromtimestamp(volume.created_ns // 10**9, UTC),
+        "used_bytes": usage.snapshot_bytes.get(volume.name, usage.used_bytes),
+        "lost_ranges": usage.lost[volume.name],
         "held_by": [str(holder) for holder in volume.holders],
     }
 
 
 def _report(usage: Usage) -> dict[str, Any]:
-    return _describe(usage.image) | {
-        "used_bytes": usage.used_bytes,
+    return _describe(usage, usage.image) | {
         "inherited_bytes": usage.inherited_bytes,
         "parent": usage.image.parent or None,
         "complete": usage.image.complete,
-        "snapshots": [_describe(snapshot) for snapshot in usage.snapshots],
+        "snapshots": [_describe(usage, snapshot) for snapshot in usage.snapshots],
     }
 
 
 def _rows(usage: Usage) -> Iterator[list[str]]:
     for volume in (usage.image, *usage.snapshots):
-        about = _describe(volume)
+        about = _describe(usage, volume)
         notes = [f"held by {holder}" for holder in about["held_by"]]
         if not volume.complete:
             notes.insert(0, "import not finished")
-        if volume.parent and not volume.is_snapshot:
-            notes.insert(0, f"inherits {format_bytes(usage.inherited_bytes)} from {volume.parent}")
+        if volume.inherited and not volume.is_snapshot:
+            parent = volume.parent or "a removed snapshot"
+            notes.insert(0, f"inherits {format_bytes(usage.inherited_bytes)} from {parent}")
+        if lost_bytes := sum(end - start for start, end in about["lost_ranges"]):
+            notes.insert(0, f"has lost {format_bytes(lost_bytes)}")
         size = format_bytes(volume.size) if volume.complete else "-"
-        used = "-" if volume.is_snapshot else format_bytes(usage.used_bytes)
+        used = format_bytes(about["used_bytes"])
         yield [volume.name, size, used, f"{about['created'].astimezone():%Y-%m-%d %H:%M}", "; ".join(notes)]
 
 
@@ -197,7 +203,9 @@ async def remove(
 
 
 def _refuse_container(file: BinaryIO, path: Path) -> None:
-    start = os.pread(file.fileno(), 8, 0)
+    start = os.pread(file.fileno(), len(MAGIC), 0)
+    if start == MAGIC:
+        raise CrushstoreError(f"{path} holds the changes to an image. Use it with: crushstore image apply")
     for magic, kind in _CONTAINERS.items():
         if start.startswith(magic):
             raise CrushstoreError(
@@ -261,13 +269,40 @@ def _target(path: Path, force: bool) -> Iterator[tuple[BinaryIO, bool]]:
 
 
 @image.command
-async def export(name: str, file: FileOrDash, /, *, force: Force = False, directory: Directory = None) -> None:
+async def export(
+    name: str,
+    file: FileOrDash,
+    /,
+    *,
+    since: Annotated[str | None, Parameter(help="Write only what changed since this snapshot, for `apply`.")] = None,
+    force: Force = False,
+    directory: Directory = None,
+) -> None:
     """Write an image or a snapshot to a sparse raw file or a device, or to standard output with `-`.
 
     Example: `crushstore image export vm1@monday monday.raw`
     """
     reuse_large_buffers()
     with _target(file, force) as (target, sparse):
-        async with _images(directory) as images, images.open(name, "image export", read_only=True) as disk:
-            with progress(name, disk.size, in_bytes=True) as bar:
-                await export_file(disk, target, bar.advance, sparse=sparse)
+        async with _images(directory) as images:
+            if since is not None:
+                with progress(name, in_bytes=True) as bar:
+                    await export_changes(images, name, since, target, bar.advance)
+                return
+            async with images.open(name, "image export", read_only=True) as disk:
+                with progress(name, disk.size, in_bytes=True) as bar:
+                    digest = await export_file(disk, target, bar.advance, sparse=sparse)
+                await images.note_digest(disk.volume, digest)
+
+
+@image.command
+async def apply(file: FileOrDash, name: str, /, *, directory: Directory = None) -> None:
+    """Apply the changes from `export --since` to an image that equals their base, and snapshot the result.
+
+    Example: `crushstore image apply tuesday.changes vm1`
+    """
+    reuse_large_buffers()
+    with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
+        async with _images(directory) as images:
+            with progress(name, os.fstat(source.fileno()).st_size, in_bytes=True) as bar:
+                await apply_changes(images, source, name, bar.advance)

@@ -7,8 +7,9 @@ from cyclopts import Parameter
 
 from crushstore.admin.calls import AcceptLoss, GetEpoch
 from crushstore.admin.status import Status
-from crushstore.block.images import images_in_pgs
-from crushstore.block.records import CATALOG
+from crushstore.block import Images
+from crushstore.block.loss import images_at_risk, mend_images
+from crushstore.block.records import CATALOG, CATALOG_BACKUPS
 from crushstore.cli.cluster.operating import until
 from crushstore.cli.console.options import Directory, Json
 from crushstore.cli.console.output import counted, format_bytes, note, print_json, printable, progress
@@ -22,9 +23,11 @@ CONFIRMATION = "lose data"
 
 async def _report(client: Client, losses: Losses) -> LossReport:
     report = await losses.report()
-    report.image_list_lost = losses.is_lost(CATALOG)
-    if report.pgs and losses.serves(CATALOG):
-        report.images = await images_in_pgs(client, set(report.pgs)) or []
+    report.image_list_lost = all(map(losses.is_lost, (CATALOG, *CATALOG_BACKUPS)))
+    if not report.osds and not report.waiting_pgs:
+        report.images = [name for usage in await Images(client).usage() for name, lost in usage.lost.items() if lost]
+    elif report.pgs and losses.serves(CATALOG):
+        report.images = await images_at_risk(client, losses.is_lost)
     return report
 
 
@@ -59,12 +62,15 @@ def _describe(report: LossReport) -> str:
     elif report.bucket_list_lost:
         lines.append("The list of buckets is lost. Accepting the loss rebuilds it from their shards.")
     if report.image_list_lost:
-        lines.append("The catalog of images is lost, and with it every image.")
+        lines.append("The catalog of images is lost with all its backups, and so is every image.")
     for bucket in report.buckets:
         lines += _bucket_lines(bucket)
     if report.images:
-        lines.append("\nThese images and snapshots have holes, which read as zeros once the loss is accepted:")
+        lines.append(
+            "\nThese images and snapshots have ranges that give I/O errors until overwritten or trimmed:"
+        )
         lines += [f"  {printable(name)}" for name in report.images]
+        lines.append("Once the loss is accepted, this gives the ranges: crushstore image list --json")
     return "\n".join(lines)
 
 
@@ -98,7 +104,7 @@ async def lost(
 ) -> None:
     """Report the buckets, files and images that PGs with no live copy held, as far as that can be known.
 
-    After a loss was accepted, it lists the files that still have parts missing.
+    After a loss was accepted, it lists the files and images that still have parts missing.
 
     Example: `crushstore lost --accept`
     """
@@ -120,6 +126,7 @@ async def lost(
             await _until_serving(client)
             # An OSD that came back at the last moment has saved its PGs.
             losses = Losses(namespace, [pg for pg in pgs if client.map.reborn.get(pg, 0) > layout.map.epoch])
+            await mend_images(client)
             report = await _report(client, losses)
             await losses.mend()
         else:

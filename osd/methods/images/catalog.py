@@ -1,12 +1,15 @@
 """The catalog: every image's and snapshot's header, and who holds it. Each change to an image is one commit here."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import wraps
 
 import msgspec
 from msgspec.structs import replace
 
 from crushstore.block import calls
 from crushstore.block.records import (
+    CATALOG_LOST,
     HELD,
     IMAGE_EXISTS,
     IMAGE_FORMAT,
@@ -32,6 +35,7 @@ _NAME = b"n"  # An image's name, to its family's id.
 _FAMILY = b"f"
 _VOLUME = b"v"  # The family's id, then the volume's name.
 _SWEEP = b"s"  # The id of a family that has records to free.
+REBUILT = b"r"  # The epoch of the last loss of its PG that it has been rebuilt after.
 _PAST = b"\xff" * 9
 _PAGE = 500
 _ASKED_SECONDS = 2.0
@@ -131,9 +135,13 @@ def _presence(catalog: StoredObject, token: int) -> _Presence:
     return presence
 
 
-def _held(catalog: StoredObject, volume: Volume) -> MethodError:
+def _sightings(catalog: StoredObject, volume: Volume) -> list[Sighting]:
     now = catalog.serving_seconds
-    sightings = [Sighting(holder, now - _presence(catalog, holder.token).seen_at) for holder in volume.holders]
+    return [Sighting(holder, now - _presence(catalog, holder.token).seen_at) for holder in volume.holders]
+
+
+def _held(catalog: StoredObject, volume: Volume) -> MethodError:
+    sightings = _sightings(catalog, volume)
     newest = min(sightings, key=lambda sighting: sighting.silent_seconds).holder
     return MethodError(HELD, f"{volume.name} is in use by {newest}", _encode((volume, sightings)))
 
@@ -151,12 +159,16 @@ def _get_as_holder(catalog: StoredObject, name: str, token: int) -> Volume:
     return volume
 
 
-def _view_dropped(catalog: StoredObject, family: int) -> None:
-    """Queue a sweep, and let each image reuse the layers that it now has to itself."""
+def queue_sweep(catalog: StoredObject, family: int) -> None:
     counts = _family(catalog, family)
     catalog.put(_key(_FAMILY, family), _encode(replace(counts, version=counts.version + 1)))
     catalog.put(_key(_SWEEP, family), b"")
     catalog.put(CHORE_KEY, SWEEP_CHORE)
+
+
+def _view_dropped(catalog: StoredObject, family: int) -> None:
+    """Queue a sweep, and let each image reuse the layers that it now has to itself."""
+    queue_sweep(catalog, family)
     volumes = _volumes(catalog, family)
     tips: dict[int, list[int]] = {}
     for tip in sorted(tip for volume in volumes for tip in volume.view):
@@ -179,18 +191,63 @@ def _next_generation(catalog: StoredObject, image: Volume, shared: int) -> Volum
     return _put(catalog, replace(image, view=(*image.view[:-1], image.view[-1] + 1), shared=shared))
 
 
-@method
+def families(catalog: StoredObject) -> Iterator[int]:
+    start = _FAMILY
+    while page := catalog.sizes(start, _FAMILY + _PAST, _PAGE):
+        yield from (int.from_bytes(key[len(_FAMILY) :]) for key, _ in page)
+        start = page[-1][0] + b"\0"
+
+
+def family_records(catalog: StoredObject, family: int) -> list[tuple[bytes, bytes]]:
+    starts = _key(_FAMILY, family), _key(_VOLUME, family)
+    return [record for start in starts for record in catalog.scan(start, start + _PAST, MAX_FAMILY_VOLUMES)]
+
+
+def restore(catalog: StoredObject, family: int, records: list[tuple[bytes, bytes]]) -> None:
+    """A family's backup may have a name that it gave up just before the loss, and that another has taken."""
+    if catalog.size(_key(_FAMILY, family)) is not None:
+        return
+    catalog.put(*records[0])
+    names: dict[str, str] = {}
+    for volume in [_decode_volume(stored) for _, stored in records[1:]]:
+        if volume.image not in names:
+            taken = catalog.size(_NAME + volume.image.encode()) is not None
+            names[volume.image] = f"{volume.image[:25]}-{family:x}" if taken else volume.image
+            _claim_name(catalog, names[volume.image], family)
+        _put(catalog, replace(volume, name=names[volume.image] + volume.name.removeprefix(volume.image)))
+    queue_sweep(catalog, family)
+
+
+def is_whole(catalog: StoredObject) -> bool:
+    return not catalog.loss_epoch or catalog.get(REBUILT) == catalog.loss_epoch.to_bytes(8)
+
+
+def catalog_method[Asked, Result](
+    handler: Callable[[StoredObject, Asked], Result],
+) -> Callable[[StoredObject, Asked], Result]:
+    """A method that a lost catalog refuses until it is rebuilt."""
+
+    @wraps(handler)
+    def checked(catalog: StoredObject, call: Asked) -> Result:
+        if not is_whole(catalog):
+            raise MethodError(CATALOG_LOST, "the catalog of images is being rebuilt", catalog.loss_epoch.to_bytes(8))
+        return handler(catalog, call)
+
+    return method(checked)
+
+
+@catalog_method
 def get_volume(catalog: StoredObject, call: calls.GetVolume) -> Volume:
     return _get(catalog, call.name)
 
 
-@method
+@catalog_method
 def list_volumes(catalog: StoredObject, call: calls.ListVolumes) -> list[Volume]:
     start = _key(_VOLUME, call.after_family, call.after_name) + b"\0"
     return [_decode_volume(stored) for _, stored in catalog.scan(start, _VOLUME + _PAST, _PAGE)]
 
 
-@method
+@catalog_method
 def create_image(catalog: StoredObject, call: calls.CreateImage) -> Volume:
     if catalog.size(_key(_FAMILY, call.family)) is not None:
         raise refused("the new image's id is taken. Try again.")
@@ -203,7 +260,7 @@ def create_image(catalog: StoredObject, call: calls.CreateImage) -> Volume:
     return _put(catalog, image)
 
 
-@method
+@catalog_method
 def clone_image(catalog: StoredObject, call: calls.CloneImage) -> Volume:
     source = _get(catalog, call.snapshot)
     _claim_name(catalog, call.name, source.family)
@@ -212,7 +269,7 @@ def clone_image(catalog: StoredObject, call: calls.CloneImage) -> Volume:
     return _put(catalog, Volume(call.name, source.family, source.size, view, tip, catalog.time_ns, source.name, tip))
 
 
-@method
+@catalog_method
 def grow_image(catalog: StoredObject, call: calls.GrowImage) -> Volume:
     image = _get_complete(catalog, call.name)
     if call.size < image.size:
@@ -220,12 +277,12 @@ def grow_image(catalog: StoredObject, call: calls.GrowImage) -> Volume:
     return _put(catalog, replace(image, size=call.size))
 
 
-@method
+@catalog_method
 def set_image_size(catalog: StoredObject, call: calls.SetImageSize) -> Volume:
     return _put(catalog, replace(_get_as_holder(catalog, call.name, call.token), size=call.size, complete=True))
 
 
-@method
+@catalog_method
 def rename_image(catalog: StoredObject, call: calls.RenameImage) -> None:
     image = _get(catalog, call.name)
     volumes = [image, *_volumes(catalog, image.family, f"{image.name}@")]
@@ -237,7 +294,7 @@ def rename_image(catalog: StoredObject, call: calls.RenameImage) -> None:
         _put(catalog, replace(volume, name=call.new_name + volume.name.removeprefix(image.name)))
 
 
-@method
+@catalog_method
 def roll_back_image(catalog: StoredObject, call: calls.RollBackImage) -> Volume:
     snapshot = _get(catalog, call.snapshot)
     image = _get(catalog, snapshot.image)
@@ -247,7 +304,7 @@ def roll_back_image(catalog: StoredObject, call: calls.RollBackImage) -> Volume:
     return _get(catalog, image.name)
 
 
-@method
+@catalog_method
 def remove_volume(catalog: StoredObject, call: calls.RemoveVolume) -> None:
     volume = _get(catalog, call.name)
     snapshots = _volumes(catalog, volume.family, f"{volume.name}@")
@@ -262,7 +319,7 @@ def remove_volume(catalog: StoredObject, call: calls.RemoveVolume) -> None:
     _view_dropped(catalog, volume.family)
 
 
-@method
+@catalog_method
 def take_snapshot(catalog: StoredObject, call: calls.TakeSnapshot) -> Volume:
     if (existing := _find(catalog, call.name)) is not None:
         if existing.token != call.token:
@@ -278,7 +335,7 @@ def take_snapshot(catalog: StoredObject, call: calls.TakeSnapshot) -> Volume:
     return snapshot
 
 
-@method
+@catalog_method
 def seal_generation(catalog: StoredObject, call: calls.SealGeneration) -> Volume:
     image = _get_as_holder(catalog, call.name, call.token)
     if image.view[-1] != call.layer:
@@ -293,7 +350,7 @@ def seal_generation(catalog: StoredObject, call: calls.SealGeneration) -> Volume
     return _next_generation(catalog, image, shared)
 
 
-@method
+@catalog_method
 def hold_volume(catalog: StoredObject, call: calls.HoldVolume) -> Volume:
     volume = _get_complete(catalog, call.name)
     if len(volume.holders) >= (MAX_HOLDERS if volume.is_snapshot else 1):
@@ -302,7 +359,7 @@ def hold_volume(catalog: StoredObject, call: calls.HoldVolume) -> Volume:
     return _put(catalog, replace(volume, holders=(*volume.holders, call.holder)))
 
 
-@method
+@catalog_method
 def renew_volume_hold(catalog: StoredObject, call: calls.RenewVolumeHold) -> tuple[Volume, dict[str, int]]:
     volume = _get_as_holder(catalog, call.name, call.token)
     presence = _presence(catalog, call.token)
@@ -311,14 +368,27 @@ def renew_volume_hold(catalog: StoredObject, call: calls.RenewVolumeHold) -> tup
     return volume, {name: token for name, (token, _) in presence.asked.items()}
 
 
-@method
+@catalog_method
 def release_volume(catalog: StoredObject, call: calls.ReleaseVolume) -> None:
     if (volume := _find(catalog, call.name)) is not None:
         _put(catalog, replace(volume, holders=tuple(one for one in volume.holders if one.token != call.token)))
     catalog.memory.pop(call.token, None)
 
 
-@method
+@catalog_method
+def sight_holders(catalog: StoredObject, call: calls.SightHolders) -> list[Sighting]:
+    volume = _find(catalog, call.name)
+    return _sightings(catalog, volume) if volume else []
+
+
+@catalog_method
+def note_digest(catalog: StoredObject, call: calls.NoteDigest) -> None:
+    volume = _find(catalog, call.name)
+    if volume and volume.is_snapshot and (volume.family, volume.view) == (call.family, call.view):
+        _put(catalog, replace(volume, digest=call.digest))
+
+
+@catalog_method
 def next_sweep(catalog: StoredObject, call: calls.NextSweep) -> SweepPlan | None:
     waiting = catalog.sizes(_key(_SWEEP, call.after_family + 1), _SWEEP + _PAST, 1)
     if not waiting:
@@ -331,7 +401,7 @@ def next_sweep(catalog: StoredObject, call: calls.NextSweep) -> SweepPlan | None
     return SweepPlan(family, counts.version, [volume.view for volume in volumes], heads, counts.next_branch)
 
 
-@method
+@catalog_method
 def finish_sweep(catalog: StoredObject, call: calls.FinishSweep) -> None:
     counts = _family(catalog, call.family)
     if counts.version == call.version:

@@ -5,6 +5,7 @@ import logging
 from weakref import WeakKeyDictionary
 
 from crushstore.block import calls
+from crushstore.block.catalog import Catalog
 from crushstore.block.records import SweepPlan, stripe_names
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError
@@ -54,10 +55,14 @@ async def _sweep_family(client: Client, plan: SweepPlan) -> bool:
 @chore(SWEEP_CHORE)
 async def sweep(client: Client, name: str) -> ChoreReport:
     family, again_seconds = 0, 0.5
-    while (plan := await client.call(name, calls.NextSweep(family))) is not None:
-        family = plan.family
+    catalog = Catalog(client)
+    last_loss = catalog.last_loss
+    while (plan := await catalog.call(calls.NextSweep(family))) is not None:
+        await catalog.back_up(family := plan.family, last_loss)
         if await _sweep_family(client, plan):
-            await client.call(name, calls.FinishSweep(family, plan.version))
+            await catalog.call(calls.FinishSweep(family, plan.version))
+            if not plan.views:
+                await catalog.back_up(family)
         else:
             again_seconds = _AFTER_FAILURE_SECONDS
     return ChoreReport(again_seconds)

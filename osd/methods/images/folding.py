@@ -11,6 +11,7 @@ from itertools import pairwise
 from crushstore.block.records import SECTOR_BYTES, SEGMENT_BYTES, Extent, SweepPlan, branch_of
 from osd.methods.dispatch import StoredObject
 from osd.methods.images.index import Index
+from osd.methods.images.loss import loss_of
 from osd.methods.images.patches import Patch, new_patch
 
 _EVERY_SECTOR = (1 << SEGMENT_BYTES // SECTOR_BYTES) - 1
@@ -55,8 +56,8 @@ def _fold(stripe: StoredObject, segment: int, patches: Sequence[Patch], exposed:
         if visible := _sectors(patch.start, patch.end) & exposed:
             seen[patch.key] = visible
             exposed ^= visible
-            data_sectors |= visible if patch.stored else 0
-    kept = {(patch.start, patch.end): patch for patch in patches if patch.stored and patch.key in seen}
+            data_sectors |= visible if patch.stored and not patch.lost else 0
+    kept = {(one.start, one.end): one for one in patches if one.stored and one.key in seen and not one.lost}
     runs = list(_runs(data_sectors))
     written: list[Extent] = []
     stored_bytes = sum(patch.stored for patch in kept.values())
@@ -71,7 +72,7 @@ def _fold(stripe: StoredObject, segment: int, patches: Sequence[Patch], exposed:
             stripe.put(patch.key, memoryview(index.read(stripe, start, end)))
             work += end - start
     for patch in patches:
-        if kept.get((patch.start, patch.end)) is patch:
+        if kept.get((patch.start, patch.end)) is patch or (patch.lost and patch.key in seen):
             beneath |= _sectors(patch.start, patch.end)
         elif patch.stored or not seen.get(patch.key, 0) & beneath:  # A hole stays while it hides something.
             stripe.delete(patch.key)
@@ -124,7 +125,7 @@ class Sweep:
                 children[parent] += 1
 
         work = 0
-        beneath = {0: 0}
+        beneath = {0: _EVERY_SECTOR if (loss := loss_of(stripe)) and segment in loss.segments else 0}
         handed_up: dict[int, list[Patch]] = {}
         for layer in layers:
             if work >= budget_bytes:

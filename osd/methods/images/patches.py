@@ -1,16 +1,20 @@
 """A stripe's records. Each is a **patch**: whole sectors of one segment, with their data or, for a hole, no value.
 
-Keys sort by segment, layer and sequence number, and of two patches in a view the later key wins.
+Keys sort by segment, layer and sequence number, and of two patches in a view the later key wins. A patch
+whose bytes are lost has a value of one byte, so that it still hides what lay beneath it.
 """
 
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 
-from crushstore.block.records import SECTOR_BYTES, SEGMENT_BYTES, View, branch_of, first_layer
+from crushstore.block.records import LOST_LAYER, SECTOR_BYTES, SEGMENT_BYTES, View, branch_of, first_layer, is_stripe
 from crushstore.errors import DAMAGED, MethodError
-from osd.methods.dispatch import StoredObject
+from osd.methods.dispatch import STAND_INS, StoredObject
+from osd.methods.images.loss import loss_of
 
 PATCH = b"p"
 PAST_PATCHES = b"q"
@@ -19,6 +23,7 @@ PAST_PATCHES = b"q"
 _KEY = struct.Struct(">cIQQHH")
 _PLACE = struct.Struct(">cIQ")
 _PAGE = 300
+_LOST_VALUE = b"?"
 
 
 class Patch(msgspec.Struct, gc=False, eq=False):
@@ -29,6 +34,7 @@ class Patch(msgspec.Struct, gc=False, eq=False):
     end: int
     stored: int  # Bytes. A hole has none.
     visible: int = 0  # Bytes, kept by the index that has the patch.
+    lost: bool = False
 
 
 def new_patch(segment: int, layer: int, sequence: int, start: int, end: int, stored: int) -> Patch:
@@ -38,7 +44,22 @@ def new_patch(segment: int, layer: int, sequence: int, start: int, end: int, sto
 
 def parse_patch(key: bytes, stored: int) -> Patch:
     _, _, layer, sequence, first, past = _KEY.unpack(key)
-    return Patch(key, layer, sequence, first * SECTOR_BYTES, past * SECTOR_BYTES, stored)
+    start, end = first * SECTOR_BYTES, past * SECTOR_BYTES
+    if stored == len(_LOST_VALUE):
+        return Patch(key, layer, sequence, start, end, end - start, lost=True)
+    return Patch(key, layer, sequence, start, end, stored)
+
+
+def segment_of(patch: Patch) -> int:
+    segment: int = _PLACE.unpack_from(patch.key)[1]
+    return segment
+
+
+def _stand_in(name: str, key: bytes) -> bytes | None:
+    return _LOST_VALUE if key.startswith(PATCH) and is_stripe(name) else None
+
+
+STAND_INS.append(_stand_in)
 
 
 def _key_at(segment: int, layer: int = 0) -> bytes:
@@ -46,6 +67,11 @@ def _key_at(segment: int, layer: int = 0) -> bytes:
 
 
 def read_patch(stripe: StoredObject, patch: Patch, start: int, end: int) -> bytes:
+    if patch.lost:
+        at = segment_of(patch) * SEGMENT_BYTES + start
+        raise MethodError(
+            DAMAGED, f"the bytes at {at:,} are lost. Overwrite or trim them. See: crushstore lost"
+        )
     data = stripe.read(patch.key, start - patch.start, end - start)
     if data is None or len(data) != end - start:
         raise MethodError(DAMAGED, f"a record of {stripe.name} is gone. See: crushstore scrub")
@@ -61,7 +87,13 @@ def segments(stripe: StoredObject, first: int) -> Iterator[int]:
 
 
 def segments_within(stripe: StoredObject, start: int, end: int) -> Iterator[int]:
-    for segment in segments(stripe, start // SEGMENT_BYTES):
+    """Those that have a patch or are lost."""
+    first = start // SEGMENT_BYTES
+    found = segments(stripe, first)
+    if loss := loss_of(stripe):
+        beyond = segments(stripe, max(first, loss.segments.stop)) if loss.noted else ()
+        found = chain(loss.segments[bisect_left(loss.segments, first) :], beyond)
+    for segment in found:
         if segment * SEGMENT_BYTES >= end:
             return
         yield segment
@@ -83,6 +115,10 @@ def patches_in_view(stripe: StoredObject, segment: int, view: View) -> list[Patc
     tips = {branch_of(tip): tip for tip in view}
     start, end = _key_at(segment), _key_at(segment, view[-1] + 1)
     patches: list[Patch] = []
+    if (loss := loss_of(stripe)) and segment in loss.segments:
+        patches.append(parse_patch(new_patch(segment, LOST_LAYER, 0, 0, SEGMENT_BYTES, 0).key, len(_LOST_VALUE)))
+        if not loss.noted:
+            return patches
     while True:
         page = [parse_patch(*row) for row in stripe.sizes(start, end, _PAGE)]
         patches += [patch for patch in page if patch.layer <= tips.get(branch_of(patch.layer), 0)]

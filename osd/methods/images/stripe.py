@@ -1,16 +1,16 @@
 """The methods of a stripe. A write adds a patch, and deletes the private patches that it covers."""
 
-from collections import Counter
 from itertools import islice
 
 import msgspec
 
 from crushstore.block import calls
-from crushstore.block.records import MAX_IMAGE_BYTES, SECTOR_BYTES, SEGMENT_BYTES, Extent, View
+from crushstore.block.records import SECTOR_BYTES, SEGMENT_BYTES, View
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.images import patches
 from osd.methods.images.folding import SPARE_PATCHES, Sweep, fold_private, is_wasteful
 from osd.methods.images.index import Index, Notes, notes_of, weigh
+from osd.methods.images.loss import NOTED_LOSS, note_loss
 
 FOLD_CHORE = b"fold image"
 
@@ -23,8 +23,6 @@ _MOST_COVERED_BYTES = 2 * SEGMENT_BYTES
 _IDLE_SECONDS = 3.0
 _BUSY_FOLD_SECONDS = 60.0
 _ZERO_SEGMENTS = 8
-_MAP_SEGMENTS = 4
-_MEASURE_RECORDS = 1000
 _SWEEP_BYTES = 2 << 20
 _SCAN_COST_BYTES = 2048
 
@@ -50,6 +48,7 @@ class _Change:
     def __init__(self, stripe: StoredObject, segment: int, view: View, shared: int) -> None:
         if view[-1] <= shared:
             raise ValueError("a layer that others see cannot change")
+        note_loss(stripe)
         self.stripe = stripe
         self.segment = segment
         self.view = view
@@ -66,6 +65,7 @@ class _Change:
         old = under[0][2] if len(under) == 1 else None
         if old and old.layer > index.shared and old.start == start and old.stored == old.visible == end - start:
             self.stripe.put(old.key, data)
+            old.lost = False
             return
         patch = patches.new_patch(self.segment, self.view[-1], index.next_sequence, start, end, end - start)
         self.stripe.put(patch.key, data)
@@ -146,26 +146,11 @@ def zero_stripe(stripe: StoredObject, call: calls.ZeroStripe) -> int:
 
 
 @method
-def map_stripe(stripe: StoredObject, call: calls.MapStripe) -> tuple[list[Extent], int]:
-    extents: list[Extent] = []
-    for count, segment in enumerate(patches.segments_within(stripe, call.start, MAX_IMAGE_BYTES)):
-        base = segment * SEGMENT_BYTES
-        if count == _MAP_SEGMENTS:
-            return extents, base
-        for start, end, patch in notes_of(stripe).index(stripe, segment, call.view, call.shared).pieces:
-            if patch.stored:
-                joins = extents and extents[-1][1] == base + start
-                extents.append((extents.pop()[0] if joins else base + start, base + end))
-    return extents, MAX_IMAGE_BYTES
-
-
-@method
-def measure_stripe(stripe: StoredObject, call: calls.MeasureStripe) -> tuple[dict[int, int], bytes]:
-    rows = stripe.sizes(call.start or patches.PATCH, patches.PAST_PATCHES, _MEASURE_RECORDS)
-    layers: Counter[int] = Counter()
-    for key, stored in rows:
-        layers[patches.parse_patch(key, stored).layer] += stored
-    return dict(layers), rows[-1][0] + b"\0" if len(rows) == _MEASURE_RECORDS else b""
+def bound_stripe_loss(stripe: StoredObject, call: calls.BoundStripeLoss) -> None:
+    note_loss(stripe, -(-call.size // SEGMENT_BYTES))
+    notes = notes_of(stripe)
+    for segment in list(notes.indexes):
+        notes.forget(segment)
 
 
 @method
@@ -195,6 +180,10 @@ def fold_stripe(stripe: StoredObject, call: calls.FoldStripe) -> float:
 @method
 def sweep_stripe(stripe: StoredObject, call: calls.SweepStripe) -> int | None:
     sweep, budget_bytes = Sweep(call.plan), _SWEEP_BYTES
+    if call.plan.views:
+        note_loss(stripe)
+    elif stripe.size(NOTED_LOSS) is not None:
+        stripe.delete(NOTED_LOSS)
     for segment in patches.segments(stripe, call.segment):
         if budget_bytes <= 0:
             return segment
