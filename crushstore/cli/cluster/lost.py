@@ -66,9 +66,7 @@ def _describe(report: LossReport) -> str:
     for bucket in report.buckets:
         lines += _bucket_lines(bucket)
     if report.images:
-        lines.append(
-            "\nThese images and snapshots have ranges that give I/O errors until overwritten or trimmed:"
-        )
+        lines.append("\nThese images and snapshots have ranges that give I/O errors until overwritten or trimmed:")
         lines += [f"  {printable(name)}" for name in report.images]
         lines.append("Once the loss is accepted, this gives the ranges: crushstore image list --json")
     return "\n".join(lines)

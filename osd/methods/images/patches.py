@@ -69,9 +69,7 @@ def _key_at(segment: int, layer: int = 0) -> bytes:
 def read_patch(stripe: StoredObject, patch: Patch, start: int, end: int) -> bytes:
     if patch.lost:
         at = segment_of(patch) * SEGMENT_BYTES + start
-        raise MethodError(
-            DAMAGED, f"the bytes at {at:,} are lost. Overwrite or trim them. See: crushstore lost"
-        )
+        raise MethodError(DAMAGED, f"the bytes at {at:,} are lost. Overwrite or trim them. See: crushstore lost")
     data = stripe.read(patch.key, start - patch.start, end - start)
     if data is None or len(data) != end - start:
         raise MethodError(DAMAGED, f"a record of {stripe.name} is gone. See: crushstore scrub")
