@@ -8,6 +8,7 @@ from crushstore.namespace.bucket import Bucket
 from fuse_mount.handlers.attributes import Attributes
 from fuse_mount.handlers.entries import Entries
 from fuse_mount.handlers.files import Files
+from fuse_mount.handlers.holes import Holes
 from fuse_mount.handlers.listing import Listing
 from fuse_mount.handlers.locks import Locks
 from fuse_mount.handlers.lookup import Lookup
@@ -35,7 +36,7 @@ class Server:
         self._locks = Locks(tree, self._handles)
         lookup = Lookup(tree)
         self._files = Files(tree, lookup, self._locks, self._handles)
-        parts = lookup, self._files, self._locks, Entries(tree), Listing(tree), Attributes(tree)
+        parts = lookup, self._files, self._locks, Entries(tree), Listing(tree), Attributes(tree), Holes(tree)
         for op in Op:
             if op is not Op.INIT:
                 # Each request goes to the one method that has its name.

@@ -5,7 +5,7 @@ import os
 import stat
 from contextlib import suppress
 
-from crushstore.errors import CrushstoreError, MethodError
+from crushstore.errors import NOT_UPGRADED, CrushstoreError, MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.editing.buffered_file import BufferedFile
 from crushstore.namespace.editing.open_file import OpenFile
@@ -18,6 +18,7 @@ from fuse_mount.kernel.channel import Channel
 from fuse_mount.kernel.errors import Refused, errno_of
 from fuse_mount.kernel.protocol import ENTRY_OUT
 from fuse_mount.nodes import Node, Nodes
+from fuse_mount.room import Room
 
 CACHE_SECONDS = 1  # The kernel's, for attributes and for most names.
 FRESH_SECONDS = 0.5  # For this long the mount repeats what the cluster said.
@@ -29,6 +30,12 @@ def is_small(node: Node) -> bool:
     """Its bytes come with its head."""
     head = node.head
     return stat.S_ISREG(node.posix.mode) and head is not None and not (head.runs or head.pages or head.links)
+
+
+def file_of(node: Node) -> BufferedFile:
+    if node.file is None:
+        raise Refused(errno.EBADF)
+    return node.file
 
 
 def entry_of(node: Node) -> bytes:
@@ -47,6 +54,7 @@ class Tree:
         self.nodes = Nodes(os.getuid(), os.getgid(), bucket.info.created_ns, self.monotonic)
         self.gate = Gate()
         self.opened: set[Node] = set()
+        self.room = Room(bucket, self.opened, self.monotonic)
         self._writes = Budget(WRITE_BUFFER_BYTES)
         self._reads = Budget(READ_AHEAD_BYTES)
 
@@ -89,6 +97,10 @@ class Tree:
         node.cached_etag = file.head.etag if agree else ""
         if node.unborn and node.places:
             self.nodes.displace(*node.places[0])
+        if node.inode != node.file_id:
+            # It stood in for the file that it replaced.
+            node.inode = node.file_id
+            self.channel.forget_attributes(node.number)
         node.file.close()
         node.file = None
         node.changes.clear()
@@ -132,6 +144,7 @@ class Tree:
     def fail(self, node: Node, error: Exception) -> Refused:
         """Writes may have been lost, so no handle that could have made them may report success again."""
         number = errno_of(error)
+        self.room.doubt()
         for handle in node.handles:
             if handle.writes:
                 handle.failure = handle.failure or number
@@ -157,10 +170,35 @@ class Tree:
     async def truncate(self, node: Node, size: int) -> None:
         """Open the file if need be. It needs the node's turn, and `save` stores the result."""
         file = node.file or await self.open(node)
+        if size > file.size and self.bucket.info.settings.quota_bytes is not None:
+            await self.room.require(node, size, size)
         try:
             await file.truncate(size)
         except CrushstoreError as error:
             raise self.fail(node, error) from None
+
+    async def punch(self, node: Node, offset: int, length: int) -> None:
+        """It needs the node's turn."""
+        try:
+            await file_of(node).punch(offset, length)
+        except CrushstoreError as error:
+            if isinstance(error, MethodError) and error.code == NOT_UPGRADED:
+                raise Refused(errno.ENOTSUP) from None
+            raise self.fail(node, error) from None
+
+    async def give_name(self, node: Node, key: str) -> Head:
+        """Store a file that was made with O_TMPFILE. It needs the node's turn."""
+        file, saving = file_of(node), dict(node.changes)
+        if failure := next((handle.failure for handle in node.handles if handle.failure), 0):
+            raise Refused(failure)
+        try:
+            await file.spill(everything=True)
+        except CrushstoreError as error:
+            raise self.fail(node, error) from None
+        head = await file.file.give_name(key, Details(posix=node.posix), Change(mtime_ns=node.posix.mtime_ns))
+        node.links = 1
+        self._saved(node, head, saving)
+        return head
 
     async def save(self, node: Node, more: Change | None = None) -> None:
         """Store the node's writes and changes, and `more` with them, in one commit. It needs the node's turn."""
@@ -184,6 +222,9 @@ class Tree:
                 head = await self.bucket.update(node.key, change, condition=Condition(file_id=node.file_id))
             except MethodError as error:
                 raise Refused(errno.ESTALE) if error.code == Code.NO_SUCH_KEY else error from None
+        self._saved(node, head, saving)
+
+    def _saved(self, node: Node, head: Head | None, saving: dict[str, object]) -> None:
         node.changes = {name: value for name, value in node.changes.items() if saving.get(name) != value}
         self.nodes.take_head(node, head)
         self.nodes.note_change(node.file_id)

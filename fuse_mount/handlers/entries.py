@@ -74,8 +74,11 @@ class Entries:
         node = self._nodes.by_number[protocol.NUMBER_IN.unpack_from(request.body)[0]]
         leaf = part_of(request.body[protocol.NUMBER_IN.size : -1])
         async with tree.gate, node.turn:
-            await tree.save(node)
-            head = await self._bucket.link(node.key, folder.key + leaf)
+            if node.unborn and not node.links:
+                head = await tree.give_name(node, folder.key + leaf)
+            else:
+                await tree.save(node)
+                head = await self._bucket.link(node.key, folder.key + leaf)
             self._nodes.note_change(head.file_id)
             self._changed(folder, leaf, 1)
             if head.file_id != node.file_id:

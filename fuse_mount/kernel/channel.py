@@ -23,6 +23,8 @@ _FEATURES = (
     | protocol.PARALLEL_DIROPS
     | protocol.MAX_PAGES
     | protocol.HANDLE_KILLPRIV_V2
+    | protocol.INIT_EXT
+    | protocol.HAS_SYNCFS
 )
 _BYTES = bytes, bytearray, memoryview
 _BUFFER_BYTES = protocol.MAX_WRITE_BYTES + protocol.PAGE_BYTES
@@ -65,14 +67,16 @@ class Channel:
 
     def start(self) -> None:
         """Answer INIT, which the kernel queued when it mounted, and begin to serve."""
-        message = os.read(self._descriptor, _BUFFER_BYTES)
+        # A kernel before 5.17 sends one word of flags.
+        message = os.read(self._descriptor, _BUFFER_BYTES) + bytes(4)
         opcode, unique, *_ = IN_HEADER.unpack_from(message)
         major, minor, _, offered = protocol.INIT_IN.unpack_from(message, IN_HEADER.size)
         if (opcode, major) != (Op.INIT, protocol.MAJOR) or minor < protocol.OLDEST_MINOR:
             raise CrushstoreError(f"mounting needs Linux 5.4 or later, and this kernel speaks FUSE {major}.{minor}")
         limits = _BACKGROUND_REQUESTS, _BACKGROUND_REQUESTS, protocol.MAX_WRITE_BYTES
         pages = protocol.MAX_WRITE_BYTES // protocol.PAGE_BYTES
-        agreed = protocol.MAJOR, protocol.MINOR, READ_AHEAD_BYTES, offered & _FEATURES, *limits, 1, pages
+        more_flags, flags = divmod(offered & _FEATURES, 1 << 32)
+        agreed = protocol.MAJOR, protocol.MINOR, READ_AHEAD_BYTES, flags, *limits, 1, pages, more_flags
         self._send(unique, 0, protocol.INIT_OUT.pack(*agreed))
         os.set_blocking(self._descriptor, False)
         self._loop.add_reader(self._descriptor, self._readable)

@@ -48,6 +48,9 @@ class Op(IntEnum):
     FALLOCATE = 43
     READDIRPLUS = 44
     RENAME2 = 45
+    LSEEK = 46
+    SYNCFS = 50
+    TMPFILE = 51
 
 
 # What INIT agrees on.
@@ -61,6 +64,8 @@ ASYNC_DIO = 1 << 15
 PARALLEL_DIROPS = 1 << 18
 MAX_PAGES = 1 << 22
 HANDLE_KILLPRIV_V2 = 1 << 28
+INIT_EXT = 1 << 30  # A second word of flags follows.
+HAS_SYNCFS = 1 << 43  # The kernel grants it only to root.
 
 # Which fields of SETATTR count.
 SET_MODE = 1 << 0
@@ -85,7 +90,7 @@ NOTIFY_INVALIDATE = 2
 NOTIFY_STORE = 4
 
 IN_HEADER = Struct("=4xIQQIII4x")  # opcode, unique, node, uid, gid, thread
-INIT_IN = Struct("=IIII")  # major, minor, read-ahead bytes, flags
+INIT_IN = Struct("=IIIQ")  # major, minor, read-ahead bytes, flags
 NUMBER_IN = Struct("=Q")  # The handle, node, count or request with which many messages start.
 BATCH_FORGET_IN = Struct("=I4x")  # count
 FORGET_ONE = Struct("=QQ")  # node, count
@@ -98,12 +103,13 @@ CREATE_IN = Struct("=II4xI")  # flags, mode, FUSE's flags
 IO_IN = Struct("=QQII8xI4x")  # handle, offset, size, FUSE's flags, the file's flags
 FLUSH_IN = Struct("=Q8xQ")  # handle, lock owner
 FALLOCATE_IN = Struct("=QQQI4x")  # handle, offset, length, mode
+LSEEK_IN = Struct("=8xqI4x")  # offset, whence
 XATTR_IN = Struct("=II")  # size, flags
 LOCK_IN = Struct("=QQQQIII4x")  # handle, owner, first byte, last byte, type, pid, flags
 
 OUT_HEADER = Struct("=IiQ")  # length, negative errno, unique
-# major, minor, read-ahead bytes, flags, background requests, congestion, write bytes, time unit, pages
-INIT_OUT = Struct("=IIIIHHIIH34x")
+# major, minor, read-ahead bytes, flags, background requests, congestion, write bytes, time unit, pages, more flags
+INIT_OUT = Struct("=IIIIHHIIH2xI28x")
 ENTRY_OUT = Struct("=Q8xQQ8x")  # node, seconds for the name, seconds for the attributes; then ATTRIBUTES
 ATTRIBUTES_OUT = Struct("=Q8x")  # seconds; then ATTRIBUTES
 # inode, size, blocks, atime, mtime, ctime, their nanoseconds, mode, links, uid, gid, device, block bytes

@@ -155,7 +155,7 @@ def test_down_flushes_and_ends_a_mount(fragile, new_mount):
     assert fragile.run("cat", f"{mount.bucket}/file").stdout == "unflushed"
 
 
-def test_a_full_cluster_fails_the_flush_and_still_deletes(new_cluster, new_mount, tmp_path):
+def test_a_full_cluster_fails_the_write_and_still_deletes(new_cluster, new_mount, tmp_path):
     needs(root=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", tmp_path], check=True)
     try:
@@ -164,6 +164,8 @@ def test_a_full_cluster_fails_the_flush_and_still_deletes(new_cluster, new_mount
         with fails("ENOSPC"):
             for number in range(200):
                 (mount / str(number)).write_bytes(bytes(MIB))
+        done = subprocess.run(["bash", "-c", "echo new >> 0"], cwd=mount.path, capture_output=True, text=True)
+        assert done.returncode == 1 and "No space" in done.stderr
         assert (mount / "0").read_bytes() == bytes(MIB)
         os.unlink(mount / "0")
     finally:

@@ -17,10 +17,20 @@ def _cost(extents: Extents) -> int:
 class BufferedFile:
     """`write` and `read` may be called at any time. `spill`, `truncate`, `punch` and `flush` take turns."""
 
-    __slots__ = ("_ahead", "_budget", "_end", "_outside_changes", "_window_bytes", "_windows", "file")
+    __slots__ = (
+        "_ahead",
+        "_budget",
+        "_end",
+        "_outside_changes",
+        "_window_bytes",
+        "_windows",
+        "file",
+        "overwritten_bytes",
+    )
 
     def __init__(self, file: OpenFile, chunk_bytes: int, writes: Budget, reads: Budget) -> None:
         self.file = file
+        self.overwritten_bytes = 0  # Since the last flush, at most.
         self._window_bytes = chunk_bytes
         self._windows: dict[int, Extents] = {}  # One for each aligned chunk's worth of the file.
         self._end = 0  # Of the writes that `file` has yet to count.
@@ -39,6 +49,7 @@ class BufferedFile:
     def write(self, offset: int, data: memoryview) -> bool:
         """Returns whether the writer must wait for `spill` before it goes on."""
         full = False
+        self.overwritten_bytes += max(0, min(len(data), self.file.head.size - offset))
         while data:
             index, inside = divmod(offset, self._window_bytes)
             piece, data = data[: self._window_bytes - inside], data[self._window_bytes - inside :]
@@ -102,6 +113,7 @@ class BufferedFile:
         return joined(clipped + await self.file.data_ranges(start, end))
 
     async def flush(self, change: Change | None = None) -> Head:
+        self.overwritten_bytes = 0
         await self.spill(everything=True)
         return await self.file.flush(change)
 

@@ -204,7 +204,7 @@ class OpenFile:
             with contextlib.suppress(CrushstoreError):
                 await draft.fetch()
 
-    async def give_name(self, key: str, details: Details) -> Head:
+    async def give_name(self, key: str, details: Details, change: Change | None = None) -> Head:
         """Create `key`, which must be free, from a new file that was made an orphan before its first flush."""
         async with self._turn:
             if self.exists or not self._orphan:
@@ -215,7 +215,7 @@ class OpenFile:
             self._pending.restate()
             with self._dropping_on_error():
                 await self._pending.write_again(self._anchor.key)
-            await self._compactor.commit(None, 0)
+            await self._compactor.commit(change, 0)
             self._orphan = False
             await self._locking.publish()
             return self.head
