@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from crushstore.admin.status import PG_LETTERS, PgCounts, Survives
+from crushstore.packing.schemes import Tolerance
 from crushstore.placement.cluster_map import Osd
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, PgReport
@@ -61,13 +62,22 @@ class Census:
     def letters(self) -> str:
         return "".join([PG_LETTERS[state] for state in self.states])
 
-    def survives(self) -> Survives:
+    def survives(self, coded: Tolerance | None = None) -> Survives:
+        """`coded` is the least that any coded chunk would."""
         osds = self.layout.map.osds
         homes = [[osds[osd] for osd in live] for live in {frozenset(self.live_members(pg)) for pg in self.layout.pgs}]
         copies = min(len(home) for home in homes)
         drives = min(separate_drives(home) for home in homes)
         hosts = min(len({osd.host for osd in home}) for home in homes)
         racks = min(len({osd.rack for osd in home}) for home in homes)
+        of_copies = Tolerance(copies - 1, drives - 1, hosts - 1, racks - 1)
+        if copies and coded is not None and (least := coded.least(of_copies)) != of_copies:
+            summary = f"The data would survive losing {least}."
+            if least.osds < 1:
+                summary = "Some data has too few live fragments to " + (
+                    "be read." if least.osds < 0 else "survive the loss of an OSD or a drive."
+                )
+            return Survives(max(least.osds, 0), least.drives, least.hosts, least.racks, summary)
         if not copies:
             return Survives(0, 0, 0, 0, "Some data has no live copy.")
         if copies == 1:
@@ -77,8 +87,7 @@ class Census:
             cause = f"All {len(osds)} OSDs are on one drive" if one_drive else "Some data has every copy on one drive"
             summary = f"{cause}: the data would survive losing {_any(copies - 1, 'OSD')}, but not that drive."
         else:
-            losses = [_any(n - 1, noun) for n, noun in ((drives, "drive"), (hosts, "host"), (racks, "rack")) if n > 1]
-            summary = f"The data would survive losing {' or '.join(losses)}{', but not a host' if hosts == 1 else ''}."
+            summary = f"The data would survive losing {of_copies}."
         return Survives(copies - 1, drives - 1, hosts - 1, racks - 1, summary)
 
 

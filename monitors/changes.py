@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from crushstore.admin import calls
-from crushstore.errors import OUTDATED_MESSAGE, MethodError
+from crushstore.errors import OUTDATED_MESSAGE, CrushstoreError, MethodError
+from crushstore.packing.schemes import parse_coding
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd, Settings, with_features
-from crushstore.placement.features import KNOWN_FEATURES, Feature
+from crushstore.placement.features import KNOWN_FEATURES, Feature, require_feature
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, Boot, ChangeMembers
 from monitors.balancer import balance
+from monitors.packing import FragmentCensus
 from monitors.transition import Proposal, choose_members, pg_bits_for
 
 MAX_COPIES = 8
@@ -24,6 +26,7 @@ SETTING_RANGES = {
     "scrub_interval_seconds": (1, _YEARS_100),
     "garbage_delay_seconds": (1, _YEARS_100),
     "shard_split_bytes": (1 << 12, 1 << 50),
+    "pack_after_seconds": (0, _YEARS_100),
 }
 
 
@@ -155,6 +158,7 @@ def drain_osd(layout: Layout, call: calls.DrainOsd, beacons: Mapping[int, Beacon
     if call.drained:
         _check_others_suffice(layout, osd, "drain")
         _check_nothing_stranded(layout, osd, "drain")
+        _check_fragments_can_go(FragmentCensus(layout, beacons), osd, "drain")
         _check_room(layout, osd, beacons)
     return Proposal(_with(layout, [replace(osd, drained=call.drained, inside=not call.drained)]))
 
@@ -193,10 +197,46 @@ def remove_osd(layout: Layout, call: calls.RemoveOsd) -> Proposal:
     return Proposal(replace(layout.map, osds={key: kept for key, kept in layout.map.osds.items() if key != osd.id}))
 
 
+def _check_fragments_can_go(fragments: FragmentCensus, osd: Osd, verb: str) -> None:
+    if osd.id in fragments.awaited:
+        raise refuse(
+            f"cannot {verb} osd.{osd.id}: data would be lost, as chunks with fragments on it have too few others.\n"
+            "Bring it or another of their OSDs back. If they are gone for good, see: crushstore lost"
+        )
+
+
+def remove_emptied_osd(layout: Layout, call: calls.RemoveOsd, beacons: Mapping[int, Beacon]) -> Proposal:
+    """The map does not say where fragments are, so the primaries' reports must."""
+    proposal = remove_osd(layout, call)
+    if (osd := layout.map.osds.get(call.osd)) is not None:
+        fragments = FragmentCensus(layout, beacons)
+        _check_fragments_can_go(fragments, osd, "remove")
+        if not fragments.can_spare(osd, call.force):
+            raise MethodError(calls.IN_USE, f"osd.{osd.id} may still hold fragments")
+    return proposal
+
+
+def _set_coding(layout: Layout, value: str) -> Proposal:
+    try:
+        scheme = parse_coding(value)
+    except CrushstoreError as error:
+        raise refuse(str(error)) from None
+    usable = sum(not osd.drained for osd in layout.map.osds.values())
+    if scheme is not None and scheme.width > usable:
+        raise refuse(f"{scheme} needs {scheme.width} OSDs, and there are {usable}. Add more: crushstore osd add")
+    return Proposal(replace(layout.map, settings=replace(layout.map.settings, coding=value)))
+
+
 def set_setting(layout: Layout, call: calls.SetSetting) -> Proposal:
     name, value, settings = call.name, call.value, layout.map.settings
     if name not in Settings.__struct_fields__:
         raise refuse(f"there is no setting {name!r}. The settings are: {', '.join(Settings.__struct_fields__)}")
+    if name in ("coding", "pack_after_seconds"):
+        require_feature(layout.map.features, Feature.PACKING, name)
+    if name == "coding":
+        return _set_coding(layout, str(value))
+    if isinstance(value, str):
+        raise refuse(f"{name} cannot be {value[:40]!r}")
     if isinstance(getattr(settings, name), bool):
         if not isinstance(value, bool):
             raise refuse(f"{name} is true or false")

@@ -38,7 +38,6 @@ log = logging.getLogger(__name__)
 # The calls that are nothing but a change to the map.
 _CHANGES: dict[type[Call[Any]], Callable[[Layout, Any], Proposal]] = {
     calls.AddOsd: changes.add_osd,
-    calls.RemoveOsd: changes.remove_osd,
     calls.SetWeight: changes.set_weight,
     calls.SetSetting: changes.set_setting,
     calls.BarClient: changes.bar_client,
@@ -100,7 +99,8 @@ class Monitor:
             calls.GetStatus: lambda _: self.status(),
             calls.GetEpoch: lambda _: self._commit(unchanged),
             calls.NextOsdId: self._next_osd_id,
-            calls.DrainOsd: self._drain,
+            calls.DrainOsd: partial(self._apply_with_beacons, changes.drain_osd),
+            calls.RemoveOsd: partial(self._apply_with_beacons, changes.remove_emptied_osd),
             calls.AcceptLoss: self._accept_loss,
             **{kind: partial(self._apply, change) for kind, change in _CHANGES.items()},
         }
@@ -296,8 +296,8 @@ class Monitor:
         await self._commit(unchanged)
         return self.map.next_osd
 
-    def _drain(self, call: calls.DrainOsd) -> Awaitable[int]:
-        return self._commit(lambda layout: changes.drain_osd(layout, call, self._beacons))
+    def _apply_with_beacons(self, change: Callable[[Layout, Any, Any], Proposal], call: Call[Any]) -> Awaitable[int]:
+        return self._commit(lambda layout: change(layout, call, self._beacons))
 
     def _remove_monitor(self, call: calls.RemoveMonitor) -> Awaitable[int]:
         voting = [monitor.host for monitor in self._monitors() if monitor.votes]

@@ -10,6 +10,7 @@ from crushstore.wire.osd_reports import Beacon
 from monitors.census import Census, current_reports
 from monitors.changes import usual_min_copies
 from monitors.detector import QUIET_SECONDS, Detector
+from monitors.packing import FragmentCensus
 
 _MAX_NAMES = 8
 
@@ -22,11 +23,13 @@ def build_status(
     alive = {osd.id for osd in osds if osd.up and detector.silent_seconds(osd.id) < QUIET_SECONDS}
     current = {osd: beacon for osd, beacon in beacons.items() if osd in alive and detector.is_current(osd, beacon.boot)}
     census = Census(layout, alive, current_reports(layout, current))
+    fragments = FragmentCensus(layout, current)
     problems = [
         *_monitor_problems(monitors, frozen),
         *_stopped_pgs(census),
-        *_osd_problems(census, detector),
+        *_osd_problems(census, detector, fragments.held),
         *_recovery(census),
+        *fragments.problems(),
         *_space_problems(osds),
         *_damage(current),
         *_advice(census),
@@ -45,21 +48,22 @@ def build_status(
         epoch=cluster_map.epoch,
         pgs=census.counts(),
         pg_states=census.letters(),
-        survives=census.survives(),
+        survives=census.survives(fragments.survives),
         capacity=Capacity(
             sum(beacon.used_bytes for beacon in current.values()),
             sum(beacon.free_bytes for beacon in drives),
             sum(beacon.total_bytes for beacon in drives),
         ),
         problems=problems,
-        osds=[_osd_status(osd, census, beacons.get(osd.id)) for osd in osds],
+        osds=[_osd_status(osd, census, beacons.get(osd.id), fragments.held[osd.id]) for osd in osds],
         monitors=monitors,
         settings=cluster_map.settings,
         gauges=gauges,
+        packing=fragments.status(),
     )
 
 
-def _osd_status(osd: Osd, census: Census, beacon: Beacon | None) -> OsdStatus:
+def _osd_status(osd: Osd, census: Census, beacon: Beacon | None, fragments: int) -> OsdStatus:
     status = OsdStatus(
         id=osd.id,
         host=osd.host,
@@ -72,6 +76,7 @@ def _osd_status(osd: Osd, census: Census, beacon: Beacon | None) -> OsdStatus:
         fullness=osd.fullness,
         pgs=census.member_of[osd.id],
         wanted_pgs=census.wanted_for[osd.id],
+        fragments=fragments,
     )
     if beacon is not None:
         status.used_bytes, status.free_bytes = beacon.used_bytes, beacon.free_bytes
@@ -182,13 +187,13 @@ def _stopped_pgs(census: Census) -> Iterator[Problem]:
         )
 
 
-def _osd_problems(census: Census, detector: Detector) -> Iterator[Problem]:
+def _osd_problems(census: Census, detector: Detector, fragments: Counter[int]) -> Iterator[Problem]:
     settings = census.layout.map.settings
     for osd in census.layout.map.osds.values():
         name = f"osd.{osd.id} on {osd.host}"
         start = f"Start it with: crushstore osd start {osd.id}"
         replace = f"If its disk is dead: crushstore osd add, then crushstore osd remove {osd.id}"
-        held = census.member_of[osd.id]
+        held = census.member_of[osd.id] + fragments[osd.id]
         if osd.id in census.alive or (osd.drained and not held):
             if osd.drained and not held:
                 done = f"crushstore osd remove {osd.id}"

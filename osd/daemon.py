@@ -13,6 +13,7 @@ from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot
 from osd.chores import Chores
 from osd.folder import Identity
+from osd.packing.packer import Packer
 from osd.peers import Peers
 from osd.replication.context import Context
 from osd.replication.core import Core
@@ -53,6 +54,7 @@ class Daemon:
         client.on_map = lambda layout: self._enter(self._adopt, layout)
         self._reporter = Reporter(client, self.core, self._boot, self._beacon)
         self._chores = Chores(client, self.core)
+        self.packer = Packer(client, self.core, self._inside, self._stop)
         self._failed: asyncio.Future[None] = self._loop.create_future()
         self._dirty: asyncio.Future[None] | None = None
         self._deferred: list[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
@@ -68,7 +70,7 @@ class Daemon:
     async def run(self) -> None:
         listener = await self._environment.network.listen(self._address, self)
         works = self._client.start(patient=True), self._commit(), self._tick(), self._reporter.run(), self._chores.run()
-        tasks = [asyncio.create_task(work) for work in works]
+        tasks = [asyncio.create_task(work) for work in (*works, self.packer.run())]
         try:
             await asyncio.gather(self._failed, *tasks)
         finally:
@@ -109,6 +111,16 @@ class Daemon:
             self._timer_at = wake_at
             self._timer = self._loop.call_later(max(wake_at - context.monotonic(), 0), self._enter, self._run_timers)
 
+    def _inside(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
+        future = self._loop.create_future()
+
+        def run() -> None:
+            if not future.done():
+                future.set_result(work())
+
+        self._enter(run)
+        return future
+
     def _stop(self, error: BaseException) -> None:
         self._deferred = []
         if not self._failed.done():
@@ -123,6 +135,8 @@ class Daemon:
         if layout.map.cluster == self._identity.cluster and (me is None or me.disk == self._identity.disk):
             departed = self._peers.adopt(layout.map)
             self.core.adopt(layout)
+            if not self.core.booted:
+                self.packer.holder.was_down()
             for osd_id in departed:
                 self.core.peer_lost(osd_id)
 
@@ -257,6 +271,7 @@ class Daemon:
 
     def _beacon(self) -> Beacon:
         context = self._context
+        self.packer.wake()
         return Beacon(
             osd=context.osd,
             boot=self._boot.boot,
@@ -269,5 +284,6 @@ class Daemon:
             copies=len(context.copies.by_pg),
             counters={**context.counters, "requests": self.core.requests.count},
             gauges=self._chores.gauges(),
+            packing=self.packer.report(),
             features=self._boot.features,
         )

@@ -53,7 +53,7 @@ class SetWeight(Call[int]):
 
 class SetSetting(Call[int]):
     name: str
-    value: int | bool
+    value: int | bool | str
 
 
 class BarClient(Call[int]):

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from crushstore.placement.cluster_map import Fullness, Settings
+from crushstore.wire.osd_reports import ChunkCounts
 
 Health = Literal["ok", "warning", "error"]
 
@@ -50,6 +51,7 @@ class OsdStatus(msgspec.Struct):
     free_bytes: int = 0
     total_bytes: int = 0
     counters: dict[str, float] = {}
+    fragments: int = 0
     # The monitor leaves these empty. The command fills them in for its own host.
     pid: int | None = None
     data_dir: str | None = None
@@ -80,6 +82,37 @@ class Capacity(msgspec.Struct):
     total_bytes: int
 
 
+class Wider(msgspec.Struct):
+    scheme: str
+    bytes_per_byte: float
+    saves_bytes: int
+    risk: str
+
+
+class Packing(msgspec.Struct):
+    """Chunks only. Small files are compressed by each OSD, which counts that as `small_bytes_saved`."""
+
+    scheme: str = "copies"  # Or K+M: what cold chunks become.
+    bytes_per_byte: float = 0  # What that takes, before compression.
+    survives: str = ""  # What loss that survives.
+    counted: bool = True  # False while the primaries still take stock, as after a restart.
+    chunks: ChunkCounts = msgspec.field(default_factory=ChunkCounts)
+    schemes: dict[str, int] = {}  # How many chunks have each now.
+    unpacked_bytes: int = 0
+    # Of packed chunks: as written, after compression, with all copies or parity, and how much less that is than copies.
+    data_bytes: int = 0
+    compressed_bytes: int = 0
+    stored_bytes: int = 0
+    saved_bytes: int = 0
+    wider: Wider | None = None
+    awaited_osds: list[int] = []  # They are down, and unreadable chunks have fragments there.
+
+    @property
+    def unsettled(self) -> int:
+        chunks = self.chunks
+        return chunks.recoding + chunks.misplaced + chunks.degraded + chunks.unreadable + chunks.flawed
+
+
 # One letter for each PG, in `Status.pg_states`.
 PG_LETTERS = {"clean": "c", "moving": "m", "degraded": "d", "peering": "p", "waiting": "w", "down": "x"}
 
@@ -103,9 +136,11 @@ class Status(msgspec.Struct):
     def upgrade_is_ending(self) -> bool:
         return any(problem.code == UPGRADE_ENDING for problem in self.problems)
 
+    packing: Packing = msgspec.field(default_factory=Packing)
+
     @property
     def clean(self) -> bool:
-        return self.pgs.clean == self.pgs.total
+        return self.pgs.clean == self.pgs.total and self.packing.counted and not self.packing.unsettled
 
     @property
     def serving(self) -> bool:

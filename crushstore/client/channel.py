@@ -28,6 +28,7 @@ class Pending:
     deadline: float
     nearest: bool
     attempts: int = 0
+    osd: int = -1  # The only one that may answer, for a call to an OSD itself.
 
 
 class Channel:

@@ -14,7 +14,7 @@ from crushstore.errors import TOO_LARGE, MethodError, UnavailableError
 from crushstore.placement.cluster_map import Address, ClusterMap, as_known, is_partial
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.placement.layout import Layout
-from crushstore.wire.call import MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call
+from crushstore.wire.call import DIRECT, MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, WatchMap
 
 DEADLINE_SECONDS = 30.0
@@ -118,6 +118,20 @@ class Client:
         """A monitor may run the call more than once."""
         return self.call("", call, seconds=seconds)
 
+    def ask_osd[Result](
+        self, osd: int, call: Call[Result], *, seconds: float = DEADLINE_SECONDS
+    ) -> asyncio.Future[Result]:
+        """Make a call to one OSD itself. It fails at once if that is down or hangs up, and may run more than once."""
+        self._number += 1
+        kind, deadline = type(call), self.environment.monotonic() + seconds
+        arguments, future = msgspec.Raw(_encode(call)), self._loop.create_future()
+        pending = Pending(
+            future, DIRECT, 0, kind.__name__, arguments, _result_decoder(kind), self._number, deadline, False
+        )
+        pending.osd = osd
+        self._send(pending, pending.first)
+        return future
+
     def adopt(self, cluster_map: ClusterMap) -> None:
         """Take a map, from whatever source, if it is newer."""
         if cluster_map.epoch <= self._epoch or (self._epoch and cluster_map.cluster != self.map.cluster):
@@ -149,8 +163,10 @@ class Client:
 
     def _route(self, pending: Pending) -> int:
         """Return the OSD to ask, or -1 if none is up."""
-        members = self.layout.members(pg_of(pending.hash, self.map.pg_bits))
         osds = self.map.osds
+        if pending.osd >= 0:
+            return pending.osd if pending.osd in osds and osds[pending.osd].up else -1
+        members = self.layout.members(pg_of(pending.hash, self.map.pg_bits))
         if pending.nearest:
             for member in members:
                 if osds[member].up and osds[member].host == self.environment.host:
@@ -179,6 +195,9 @@ class Client:
             channel.connection.flush()
 
     def _rest(self, pending: Pending) -> None:
+        if pending.osd >= 0:
+            self._give_up(pending, self._why_unanswered(pending))
+            return
         self._resting[pending] = self._loop.call_later(_retry_seconds(pending.attempts), self._resend, pending)
         pending.attempts += 1
         pending.nearest = False
@@ -203,6 +222,8 @@ class Client:
     def _why_unanswered(self, pending: Pending) -> str:
         if not pending.name:
             return "no monitor answered. Is the cluster up, with most of its monitors?"
+        if pending.osd >= 0:
+            return f"osd.{pending.osd} did not answer. See: crushstore status"
         pg = pg_of(pending.hash, self.map.pg_bits)
         members = self.layout.members(pg)
         down = [member for member in members if not self.map.osds[member].up]

@@ -51,6 +51,8 @@ class Settings(msgspec.Struct, frozen=True):
     scrub_interval_seconds: int = 7 * 24 * 3600
     garbage_delay_seconds: int = 60
     shard_split_bytes: int = 1 << 30
+    coding: str = "off"
+    pack_after_seconds: int = 3600
 
 
 class ClusterMap(msgspec.Struct, frozen=True):

@@ -19,6 +19,7 @@ class Feature(StrEnum):
     GATE = "gate"  # Every program says which features it knows.
     EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.
     IMAGE_LOSS = "image-loss"  # Images that know what they lost, backups of their catalog, and digests of snapshots.
+    PACKING = "packing"  # Stubs, fragments, and values that are compressed.
     TEAMS = "teams"  # Groups, further keys, shares, and users who may not make buckets.
     UNDO = "undo"  # Claims on chunks, the trash and snapshots.
 

@@ -13,6 +13,8 @@ MAX_WRITE_SECONDS = 120
 MAX_DATABASE_VALUE_BYTES = 128 << 10
 # A value up to this sits beside its key, so scanning such values costs no more than scanning keys.
 MAX_DENSE_VALUE_BYTES = 640
+# In place of an object's name, for a call to the OSD itself.
+DIRECT = "@"
 
 
 class Call[Result](msgspec.Struct, array_like=True):
@@ -27,3 +29,5 @@ class Call[Result](msgspec.Struct, array_like=True):
     idempotent: ClassVar[bool] = False
     # It reads a record that never changes, so any copy that has the record may answer.
     any_copy: ClassVar[bool] = False
+    # Only the cluster's own work makes it, so it is no reason for that work to slow down.
+    background: ClassVar[bool] = False

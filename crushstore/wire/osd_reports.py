@@ -9,6 +9,7 @@ from crushstore.wire.call import Call
 
 BEACON_SECONDS = 0.5
 SILENCE_SECONDS = 4.0
+MOST_LOST_NAMED = 100  # By a scrub of one PG.
 
 # peering: making the members identical. waiting: too few members are alive. filling: serving, and feeding a newcomer.
 PgState = Literal["peering", "waiting", "filling", "active"]
@@ -35,6 +36,36 @@ class Boot(Call[int]):
     features: int = 0  # How many it knows.
 
 
+class ChunkCounts(msgspec.Struct):
+    packed: int = 0
+    waiting: int = 0  # Cold, and not yet packed as the settings ask.
+    recoding: int = 0  # Whole, in another scheme than the one that is wanted.
+    misplaced: int = 0  # Whole, with fragments that belong elsewhere.
+    degraded: int = 0  # Some fragments are on OSDs that are down.
+    unreadable: int = 0  # Too many are.
+    blocked: int = 0  # Those of the five kinds above for which nothing can be done just now.
+    flawed: int = 0  # A damaged fragment is yet to be made again.
+    damaged: int = 0  # Too many are damaged for that.
+    given_up: int = 0
+
+
+class PackingReport(msgspec.Struct, omit_defaults=True):
+    """The chunks in the PGs that one OSD leads."""
+
+    counted: list[int] = []  # The PGs that it covers.
+    unchecked_pgs: int = 0  # Their OSDs have yet to show that they still have the fragments.
+    chunks: ChunkCounts = msgspec.field(default_factory=ChunkCounts)
+    schemes: dict[str, int] = {}  # How many chunks have each.
+    fragments: dict[int, int] = {}  # How many each OSD holds.
+    stranded: list[int] = []  # The OSDs of unreadable chunks.
+    survives: tuple[int, int, int, int] | None = None  # The least `Tolerance` of any coded chunk.
+    unpacked_bytes: int = 0
+    # Of packed chunks: as written, after compression, and with all copies or parity.
+    data_bytes: int = 0
+    compressed_bytes: int = 0
+    stored_bytes: int = 0
+
+
 class Beacon(Call[None]):
     """Sent to every monitor each `BEACON_SECONDS`, and at once when a PG's state changes."""
 
@@ -50,6 +81,7 @@ class Beacon(Call[None]):
     counters: dict[str, float]  # Totals since it started.
     gauges: dict[str, float]  # Sums of what the chores of its objects last reported.
     features: int = 0  # How many it knows.
+    packing: PackingReport | None = None
 
 
 class ReportFailure(Call[None]):
@@ -77,6 +109,12 @@ class ScrubResult(msgspec.Struct):
     damaged: int = 0
     repaired: int = 0
     lost: list[tuple[str, bytes]] = []  # Object and key of the first records that are damaged on every copy.
+
+    def add(self, other: ScrubResult) -> None:
+        self.records += other.records
+        self.damaged += other.damaged
+        self.repaired += other.repaired
+        self.lost += other.lost
 
 
 class ScrubPg(Call[ScrubResult]):

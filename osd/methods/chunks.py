@@ -2,33 +2,34 @@
 
 from crushstore.namespace.calls.chunks import AreHeld, DeleteChunk, HasChunk, ReadChunk, RenewHolds, WriteChunk
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.packing.stubs import Stub
 from osd.methods.dispatch import StoredObject, method
-
-_DATA = b"1"  # The key is the format.
+from osd.methods.stubs import RAW, delete_content, has_content, read_packed
 
 
 @method
 def write_chunk(chunk: StoredObject, call: WriteChunk) -> None:
-    chunk.put(_DATA, call.data)
+    chunk.put(RAW, call.data)
 
 
 @method
-def read_chunk(chunk: StoredObject, call: ReadChunk) -> bytes:
-    data = chunk.read(_DATA, call.offset, call.length)
-    if data is None or len(data) != call.length:
+def read_chunk(chunk: StoredObject, call: ReadChunk) -> bytes | Stub:
+    data: bytes | Stub | None = chunk.read(RAW, call.offset, call.length)
+    if data is None:
+        data = read_packed(chunk, call.offset, call.length)
+    if data is None or (isinstance(data, bytes) and len(data) != call.length):
         raise refusal(Code.MISSING_CHUNK, f"{chunk.name} is missing: it was lost, or its file was deleted long ago")
     return data
 
 
 @method
 def has_chunk(chunk: StoredObject, call: HasChunk) -> bool:
-    return chunk.size(_DATA) is not None
+    return has_content(chunk)
 
 
 @method
 def delete_chunk(chunk: StoredObject, call: DeleteChunk) -> None:
-    if chunk.size(_DATA) is not None:
-        chunk.delete(_DATA)
+    delete_content(chunk)
 
 
 def _live_holds(holds: StoredObject) -> dict[int, dict[int, float]]:

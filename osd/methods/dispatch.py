@@ -51,6 +51,10 @@ class StoredObject(Protocol):
         """When the loss of its PG was last accepted, or 0. A record from before then may be out of date."""
 
     @property
+    def epoch(self) -> int:
+        """Of the primary's map."""
+
+    @property
     def time_ns(self) -> int:
         """The primary's wall clock."""
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from crushstore.placement.cluster_map import ClusterMap
 from crushstore.placement.layout import Layout
 from crushstore.wire.messages import Message
+from crushstore.wire.osd_reports import ScrubResult
 from osd.replication.copies import Copies
 from osd.replication.tuning import Tuning
 from osd.store.records import Records
@@ -24,6 +25,8 @@ class Outbox(Protocol):
 class Context:
     map: ClusterMap
     layout: Layout
+    # Takes a PG, where to count and whether to discard what is lost. What it returns says whether it is done.
+    scrub_fragments: Callable[[int, ScrubResult, bool], Callable[[], bool]]
 
     def __init__(
         self,

@@ -2,12 +2,14 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import apsw
 import msgspec
 
 from crushstore.errors import BAD_CALL, BARRED, DAMAGED, FULL, OUTDATED, OUTDATED_MESSAGE, CrushstoreError, MethodError
+from crushstore.wire.call import DIRECT
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, Suspect, WatchMap
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ListObjects, ScrubPg, ScrubResult
@@ -42,6 +44,9 @@ def _answer(number: int, failed: bool, result: Any) -> Message:
 
 
 class Requests:
+    # Answers a call to the OSD itself, and returns how much it sent.
+    serve_direct: Callable[[Connection, Request], int]
+
     def __init__(self, context: Context, jobs: Jobs, leaders: dict[int, Leader]) -> None:
         self._context = context
         self._jobs = jobs
@@ -54,6 +59,7 @@ class Requests:
         self._repairing: dict[tuple[Leader, bytes], list[Asked]] = {}
         self.features: dict[Connection, int] = {}  # How many each client knows.
         self.count = 0
+        self._background = {name for name, found in METHODS.items() if found[0].background}
 
     def receive(self, connection: Connection, request: Request) -> None:
         if connection in self.throttled or self._context.held_bytes > self._window_bytes():
@@ -139,6 +145,9 @@ class Requests:
             self.exchange_maps(connection, request.epoch)
             self.park(self._early, connection, request)
             return
+        if request.name == DIRECT:
+            self._count_sent(connection, self.serve_direct(connection, request))
+            return
         try:
             prefix = object_prefix(request.name)
         except ValueError, IndexError, OverflowError:
@@ -150,7 +159,7 @@ class Requests:
         if request.client in context.map.barred:
             connection.send(Failure(request.number, BARRED, "another client has taken over from this one"))
             return
-        self.count += 1
+        self.count += request.method not in self._background
         pg = pg_holding(prefix, context.map.pg_bits)
         leader = self._leaders.get(pg)
         if leader is not None and leader.serving and not leader.cut_off:

@@ -4,7 +4,7 @@ import logging
 
 from crushstore.placement.features import Feature
 from crushstore.wire.messages import Suspect
-from crushstore.wire.osd_reports import ScrubResult
+from crushstore.wire.osd_reports import MOST_LOST_NAMED, ScrubResult
 from crushstore.wire.replication import Compare, Differs, Fetch, Fetched
 from osd.methods.dispatch import STAND_INS
 from osd.replication.context import Context
@@ -14,7 +14,7 @@ from osd.replication.listing import DAMAGED_CHECKSUM, digest, good_value, list_r
 from osd.store.address import name_and_key
 
 _RETRY_SECONDS = 0.1
-_MOST_LOST_NAMED = 100
+_FRAGMENTS_SECONDS = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +102,14 @@ def scrub(leader: Leader, result: ScrubResult, discard_lost: bool = False) -> Jo
         began = context.monotonic()
         start = yield from check(leader, start, leader.end, result, discard_lost)
         yield from give_way(context, began)
+    of_fragments = ScrubResult()
+    is_done = context.scrub_fragments(leader.pg, of_fragments, discard_lost)
+    while not is_done():
+        yield _FRAGMENTS_SECONDS
     leader.copy.scrubbed_ns = context.time_ns()
     context.copies.save(leader.pg, leader.copy)
     context.counters.update(scrubbed_records=result.records, repaired_records=result.repaired)
+    result.add(of_fragments)
 
 
 def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard_lost: bool = False) -> Job[bytes]:
@@ -138,7 +143,7 @@ def check(leader: Leader, start: bytes, end: bytes, result: ScrubResult, discard
             leader.lost.pop(address, None)
             result.repaired += wrong
         elif row := context.records.row(address):
-            if len(result.lost) < _MOST_LOST_NAMED:
+            if len(result.lost) < MOST_LOST_NAMED:
                 result.lost.append(name_and_key(address))
             if discard_lost and not good:
                 leader.write({address: (stand_in := _stand_in(context, address))}, None)

@@ -110,6 +110,10 @@ class Transaction:
         return epoch if epoch >= cluster_map.first_noticed_loss else 0
 
     @property
+    def epoch(self) -> int:
+        return self._context.epoch
+
+    @property
     def time_ns(self) -> int:
         return self._context.time_ns()
 

@@ -17,7 +17,9 @@ class Tuning:
     quick_sync_seconds: float = 0.002
     page_records: int = 1000
     patch_bytes: int = 4 << 20
-    fills: int = 3  # Newcomers that one OSD feeds at a time.
+    fills: int = 3  # Newcomers that one OSD feeds at a time, and chunks that it packs or heals.
+    frame_bytes: int = 64 << 10  # A chunk is compressed in pieces of this size.
+    least_packed_bytes: int = 32 << 10  # A smaller chunk stays copies, which each OSD compresses like a small file.
     # While clients are busy, background work rests this many times as long as each of its steps took.
     rest_factor: float = 2.5
     # And this long for each record that it copied. Small ones cost only CPU, which all of an OSD's fills share.

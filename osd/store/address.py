@@ -7,6 +7,8 @@ CHORE_KEY = b"\xff"
 
 _HASH_BYTES = HASH_BITS // 8
 _PAST_ALL = b"\xff" * (_HASH_BYTES + 1)  # No name starts with 0xff, which UTF-8 never uses.
+# Fragments lie past every PG.
+FRAGMENTS, PAST_FRAGMENTS = _PAST_ALL + b"1", _PAST_ALL + b"2"
 
 
 def object_prefix(name: str) -> bytes:
@@ -35,3 +37,12 @@ def name_and_key(address: bytes) -> tuple[str, bytes]:
 def pg_addresses(pg: int, pg_bits: int) -> tuple[bytes, bytes]:
     first, past = pg_range(pg, pg_bits)
     return first.to_bytes(_HASH_BYTES), _PAST_ALL if past >> HASH_BITS else past.to_bytes(_HASH_BYTES)
+
+
+def fragment_address(chunk: str, attempt: int) -> bytes:
+    return b"%b%b%016x" % (FRAGMENTS, object_prefix(chunk), attempt)
+
+
+def chunk_and_attempt(address: bytes) -> tuple[str, int]:
+    chunk, attempt = name_and_key(address.removeprefix(FRAGMENTS))
+    return chunk, int(attempt, 16)

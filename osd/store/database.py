@@ -17,7 +17,8 @@ _SPARE_PAGES = 512
 _VACUUM_PAGES = 2000
 
 # A record's body is its value if that is short, else a positive id in `bodies` or the negated number of a file.
-# It is NULL when no good copy of the value was left to take.
+# A value in `bodies` that is shorter than its record's size is a zstd frame.
+# The body is NULL when no good copy of the value was left to take.
 _SCHEMA = f"""
 CREATE TABLE records (address BLOB PRIMARY KEY, size INTEGER, checksum INTEGER, body) WITHOUT ROWID;
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, value BLOB);
@@ -68,6 +69,7 @@ class Database:
         self.execute: Callable[..., Any] = self._connection.cursor().execute
         self.dirty = False
         self.checkpoint_due = False
+        self._next_checkpoint = apsw.SQLITE_CHECKPOINT_PASSIVE
         self._connection.set_wal_hook(self._note_log)  # Also turns off SQLite's own checkpoints.
         found = self.one("PRAGMA user_version")
         if found > STORE_FORMAT:
@@ -120,15 +122,24 @@ class Database:
 
     def checkpoint(self) -> None:
         """Move the log into the database. Slow: run it on a thread while nothing else uses the database."""
-        self._connection.wal_checkpoint()
-        self.checkpoint_due = False
+        self._connection.wal_checkpoint(mode=self._next_checkpoint)
+        self.checkpoint_due, self._next_checkpoint = False, apsw.SQLITE_CHECKPOINT_PASSIVE
 
     def shrink(self) -> None:
         """Give some free pages back to the filesystem, if many are free."""
         if self.one("PRAGMA freelist_count") > _SPARE_PAGES + self.one("PRAGMA page_count") // 50:
-            self._begin()
-            self.execute(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})").fetchall()
-            self.checkpoint_due = True  # Only a checkpoint cuts the file.
+            self._vacuum()
+
+    def _vacuum(self) -> None:
+        self._begin()
+        self.execute(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})").fetchall()
+        self.checkpoint_due = True  # Only a checkpoint cuts the file.
+
+    def release_space(self) -> bool:
+        """Give free pages and the log's room back to the filesystem at the next commit. True if more are free."""
+        self._vacuum()
+        self._next_checkpoint = apsw.SQLITE_CHECKPOINT_TRUNCATE
+        return bool(self.one("PRAGMA freelist_count"))
 
     def used_bytes(self) -> int:
         return int(self.one("PRAGMA page_count") - self.one("PRAGMA freelist_count")) * self._page_bytes

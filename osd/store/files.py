@@ -32,6 +32,10 @@ class Files:
         for orphan in disk.files_from(self._next):
             disk.remove_file(orphan)
 
+    @property
+    def last(self) -> int:
+        return self._next - 1
+
     def add(self, value: bytes | memoryview, sums: bytes, cold: bool) -> int:
         number = self._next
         self._next += 1

@@ -1,7 +1,8 @@
 """The ordered map from addresses to checked values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from crushstore.packing.frames import inflate
 from osd.store.address import CHORE_KEY, name_and_key
 from osd.store.checksums import block_sums, checksum_of, covers_address
 from osd.store.database import Database, RuinedError
@@ -20,6 +21,20 @@ _PUT = (
     "INSERT INTO records VALUES (?, ?, ?, ?) "
     "ON CONFLICT DO UPDATE SET size = excluded.size, checksum = excluded.checksum, body = excluded.body"
 )
+
+
+class Mark(NamedTuple):
+    """A moment in the life of a store: the last file and the last body that it had by then."""
+
+    file: int
+    body: int
+
+    def earliest(self, other: Mark) -> Mark:
+        return Mark(min(self.file, other.file), min(self.body, other.body))
+
+    def is_after(self, row: Row) -> bool:
+        body = row[3]
+        return type(body) is not int or (body <= self.body if body > 0 else -body <= self.file)
 
 
 class DamagedError(Exception):
@@ -97,6 +112,8 @@ class Records:
                     raise DamagedError(address)
                 return part
             body = self._execute("SELECT value FROM bodies WHERE id = ?", (body,)).get
+            if type(body) is bytes and len(body) < size:
+                body = inflate(body, size)
         if type(body) is not bytes or checksum_of(address, size, body) != checksum:
             raise DamagedError(address)
         return body[start:end]
@@ -132,6 +149,9 @@ class Records:
         else:
             self.chores[address] = bytes(kind)
             self.database.change("REPLACE INTO chores VALUES (?, ?)", (address, kind))
+
+    def mark(self) -> Mark:
+        return Mark(self.files.last, self._last_body)
 
     def used_bytes(self) -> int:
         return self.database.used_bytes() + self.files.used_bytes

@@ -13,7 +13,15 @@ from crushstore.placement.cluster_map import Address, Osd
 from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.placement.layout import Layout
 from crushstore.wire.messages import Ping, Pong, Request
-from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, PgReport, ReportFailure
+from crushstore.wire.osd_reports import (
+    BEACON_SECONDS,
+    Beacon,
+    Boot,
+    ChangeMembers,
+    PackingReport,
+    PgReport,
+    ReportFailure,
+)
 from monitors import changes
 from monitors.core import Monitor
 from monitors.transition import advance
@@ -177,6 +185,7 @@ class ScriptedOsd:
             PgReport(pg, layout.map.terms[pg], self.state) for pg in layout.pgs if layout.members(pg)[0] == self.osd.id
         ]
         beacon = Beacon(self.osd.id, self.boot, layout.map.epoch, 10, 90, 100, self.fullness, led, 0, {}, {"g": 1})
+        beacon.packing = PackingReport(counted=[report.pg for report in led])
         beacon.features = len(KNOWN_FEATURES)
         request = Request(0, 0, 0, 0, 0, "", "Beacon", msgspec.Raw(msgspec.msgpack.encode(beacon)))
         for index, address in enumerate(self.world.addresses):

@@ -5,7 +5,7 @@ import asyncio
 from crushstore.admin import calls
 from crushstore.placement.hashing import name_at, pg_range
 from crushstore.wire.osd_reports import ScrubPg
-from osd.store.address import CHORE_KEY, name_and_key, pg_holding
+from osd.store.address import CHORE_KEY, FRAGMENTS, name_and_key, pg_holding
 from osd.store.records import DamagedError
 from tests.simulator.cluster import insist
 from tests.simulator.scheduler import Violation
@@ -95,7 +95,7 @@ def read_disks(cluster):
     """Return every record by address, after checking that all copies agree and that no disk holds anything else."""
     layout = cluster.layout
     held = {osd: _read_disk(cluster.osds[osd]) for osd in cluster.map.osds}
-    records = {address: value for found in held.values() for address, value in found.items()}
+    records = {address: value for found in held.values() for address, value in found.items() if address < FRAGMENTS}
     for address, value in records.items():
         members = layout.members(pg_holding(address, cluster.map.pg_bits))
         for osd, found in held.items():
@@ -114,7 +114,7 @@ def _read_disk(machine):
     try:
         found = {row[0]: records.value(row) for row in rows}
     except DamagedError as error:
-        raise Violation("copies", f"{machine.name} has a bad copy of {name_and_key(error.address)}") from None
+        raise Violation("copies", f"{machine.name} has a bad copy of {error.address}") from None
     files = {-body: size for _, size, _, body in rows if isinstance(body, int) and body < 0}
     bodies = {body for *_, body in rows if isinstance(body, int) and body > 0}
     if orphans := set(machine.disk.files) - set(files):
@@ -123,6 +123,10 @@ def _read_disk(machine):
         raise Violation("leak", f"{machine.name} has values that no record names")
     if records.files.used_bytes != sum(files.values()):
         raise Violation("leak", f"{machine.name} counts {records.files.used_bytes} bytes in files, not {files}")
-    if records.chores != {address: value for address, value in found.items() if name_and_key(address)[1] == CHORE_KEY}:
+    if records.chores != {
+        address: value
+        for address, value in found.items()
+        if address < FRAGMENTS and name_and_key(address)[1] == CHORE_KEY
+    }:
         raise Violation("copies", f"the chores of {machine.name} are not those that its records name")
     return found

@@ -1,5 +1,6 @@
 """The calls on a chunk, and on the objects that keep holds."""
 
+from crushstore.packing.stubs import Stub
 from crushstore.wire.call import Call
 
 
@@ -8,7 +9,9 @@ class WriteChunk(Call[None]):
     data: memoryview
 
 
-class ReadChunk(Call[memoryview]):
+class ReadChunk(Call[memoryview | Stub]):
+    """A chunk that is coded answers with its stub. `read_chunk` goes on from there."""
+
     any_copy = True
     offset: int
     length: int

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 from crushstore.namespace.calls.chunks import ReadChunk
+from crushstore.namespace.data.chunks import read_chunk
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import Content, Span, chunk_pieces, clip
 from crushstore.namespace.model.names import shared_key
@@ -50,7 +51,7 @@ async def stream(session: Session, content: Content, start: int, end: int | None
         return
     tuning = session.tuning
     plan = _plan(content, start, end)
-    ahead: deque[tuple[bytes | asyncio.Future[memoryview], int]] = deque()
+    ahead: deque[tuple[bytes | asyncio.Future[list[bytes | memoryview]], int]] = deque()
     ahead_bytes = 0
     try:
         while True:
@@ -65,7 +66,7 @@ async def stream(session: Session, content: Content, start: int, end: int | None
                 if isinstance(step, bytes):
                     ahead.append((step, len(step)))
                 else:
-                    future = session.client.call(*step)
+                    future = asyncio.ensure_future(read_chunk(session.client, *step))
                     ignore(future)
                     ahead.append((future, step[1].length))
                 ahead_bytes += ahead[-1][1]
@@ -75,7 +76,8 @@ async def stream(session: Session, content: Content, start: int, end: int | None
             piece, length = ahead.popleft()
             ahead_bytes -= length
             session.read_ahead_bytes += length
-            yield piece if isinstance(piece, bytes) else await piece
+            for part in [piece] if isinstance(piece, bytes) else await piece:
+                yield part
     finally:
         session.read_ahead_bytes += ahead_bytes
         for piece, _ in ahead:

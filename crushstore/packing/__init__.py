@@ -1,0 +1,1 @@
+"""Cold chunks, compressed and cut into fragments: their forms, where fragments belong, and reading them back."""
