@@ -154,3 +154,19 @@ async def test_a_change_that_a_rebuilding_missed_is_not_acknowledged(late):
     client.deliver()
     with pytest.raises(UnavailableError):
         await snapshot
+
+
+@in_loop
+async def test_a_family_whose_counts_were_discarded_reuses_no_layer():
+    client = MemoryClient()
+    images = await filled(client)
+    await images.snapshot("a@1")
+    family = (await images.clone("a@1", "b")).family
+    async with images.open("b", "a test") as disk:
+        await disk.write(0, b"b")
+    for key in (b"f" + family.to_bytes(8), b"b"):
+        del client.objects[CATALOG].records[key]
+    await images.clone("a@1", "c")
+    client.lose(CATALOG)
+    await images.clone("a@1", "d")
+    assert [(await content_of(images, name))[:1] for name in "abcd"] == [b"a", b"b", b"a", b"a"]

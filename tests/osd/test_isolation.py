@@ -7,8 +7,13 @@ import os
 import time
 from random import Random
 
+import pytest
+
+from crushstore.block import Images
 from crushstore.environment import Environment
+from crushstore.errors import MethodError
 from crushstore.placement.hashing import name_at, pg_range
+from crushstore.wire.osd_reports import ScrubPg
 from osd.store.disk import FILES_NAME, FolderDisk
 from tests.simulator import audit
 from tests.simulator.cluster import Cluster
@@ -72,6 +77,27 @@ def test_a_scrub_blames_only_the_bad_drive():
         return [daemon.core.context.counters["damaged_records"] for daemon in cluster.daemons]
 
     assert play(story, osds=3, hosts=3, pg_bits=4) == [16, 0, 0]
+
+
+def test_a_record_of_an_image_that_a_scrub_discards_gives_errors():
+    async def story(cluster, client):
+        images = Images(client)
+        await images.create("a", 4096)
+        for data in (b"old" * 512, b"new" * 512):
+            async with images.open("a", "a test") as disk:
+                await disk.write(0, data)
+            await images.snapshot(f"a@{data[:3].decode()}")
+        for machine in cluster.osds.values():
+            machine.disk.connection.execute("UPDATE records SET body = x'00' WHERE body = ?", (data,))
+        assert (await client.call(name_in(cluster, 0), ScrubPg(discard_lost=True))).lost
+        await audit.scrub_everything(cluster, client)
+        async with images.open("a", "a test") as disk:
+            with pytest.raises(MethodError, match="lost"):
+                await disk.read(0, 1)
+        return (await images.usage())[0].lost
+
+    lost = play(story, osds=3, pg_bits=0, tuning={"dense_bytes": 2000, "file_bytes": 2000})
+    assert lost == {"a": [(0, 1536)], "a@old": [], "a@new": [(0, 1536)]}
 
 
 def test_writes_that_wait_for_a_dead_member_do_not_hold_up_other_pgs():

@@ -60,8 +60,8 @@ def keep_family_backup(keeper: StoredObject, call: calls.KeepFamilyBackup) -> bo
     floor = _floor(keeper)
     if new.stamp[0] < floor[0]:
         return False
-    if (kept := keeper.get(key)) is not None and _decode_backup(kept).stamp >= new.stamp:
-        return True
+    if (kept := keeper.get(key)) is not None and (old := _decode_backup(kept)).stamp >= new.stamp:
+        return old.records == new.records
     if not new.records:
         keeper.delete(key)
         keeper.put(_FLOOR, _encode(max(floor, new.stamp)))

@@ -38,6 +38,7 @@ _SWEEP = b"s"  # The id of a family that has records to free.
 REBUILT = b"r"  # The epoch of the last loss of its PG that it has been rebuilt after.
 _PAST = b"\xff" * 9
 _PAGE = 500
+_SKIPPED_BRANCHES = 1 << 20
 _ASKED_SECONDS = 2.0
 
 
@@ -101,8 +102,12 @@ def _volumes(catalog: StoredObject, family: int, prefix: str = "") -> list[Volum
 
 
 def _family(catalog: StoredObject, family: int) -> _Family:
-    stored = catalog.get(_key(_FAMILY, family))
-    return _decode_family(stored) if stored else _Family()
+    if stored := catalog.get(_key(_FAMILY, family)):
+        return _decode_family(stored)
+    if not (volumes := _volumes(catalog, family)):
+        return _Family()
+    # A scrub discarded the record. Branches past those in use may still have patches, and must not be used again.
+    return _Family(len(volumes), max(branch_of(volume.view[-1]) for volume in volumes) + _SKIPPED_BRANCHES)
 
 
 def _count(catalog: StoredObject, family: int, added: int) -> None:
@@ -199,8 +204,11 @@ def families(catalog: StoredObject) -> Iterator[int]:
 
 
 def family_records(catalog: StoredObject, family: int) -> list[tuple[bytes, bytes]]:
-    starts = _key(_FAMILY, family), _key(_VOLUME, family)
-    return [record for start in starts for record in catalog.scan(start, start + _PAST, MAX_FAMILY_VOLUMES)]
+    """Its counts, and then its volumes. Nothing if it is gone."""
+    counts, start = _family(catalog, family), _key(_VOLUME, family)
+    if counts == _Family():
+        return []
+    return [(_key(_FAMILY, family), _encode(counts)), *catalog.scan(start, start + _PAST, MAX_FAMILY_VOLUMES)]
 
 
 def restore(catalog: StoredObject, family: int, records: list[tuple[bytes, bytes]]) -> None:
