@@ -27,6 +27,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} PGs are still short of a copy."
+      - alert: CrushstoreFragmentsMissing
+        expr: max by (job) (crushstore_chunks{state="degraded"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} chunks are still short of a fragment."
       - alert: CrushstoreOsdDown
         expr: max by (job, host, osd) (crushstore_osd_up) == 0 unless on (job) crushstore_maintenance == 1
         for: 2m

@@ -9,7 +9,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("down", "deploy.commands.up_down:down", "Stop everything on this machine. The data stays."),
         ("env", "crushstore.cli.access.users:env", "Print the variables that point S3 clients here."),
         ("status", "crushstore.cli.cluster.status:status", "Show health, capacity and what needs doing."),
-        ("wait", "crushstore.cli.cluster.status:wait", "Wait until every copy is where it belongs."),
+        ("wait", "crushstore.cli.cluster.status:wait", "Wait until every copy and fragment is where it belongs."),
     ],
     "Files": [
         ("mkdir", "crushstore.cli.files.names:mkdir", "Make a bucket or a folder."),
@@ -45,6 +45,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("config", "crushstore.cli.cluster.config:config", "Show and change the cluster's settings."),
         ("maintenance", "crushstore.cli.cluster.maintenance:maintenance", "Hold healing off during planned downtime."),
         ("scrub", "crushstore.cli.cluster.scrub:scrub", "Check every copy, and repair from good ones."),
+        ("pack", "crushstore.cli.cluster.pack:pack", "Compress and code everything now, and free the space."),
         ("lost", "crushstore.cli.cluster.lost:lost", "Report what PGs with no copy left held, and accept the loss."),
         ("recover", "deploy.commands.recover:recover", "Bring a cluster back from its OSDs' disks."),
         ("monitor", "monitors.commands:monitor", "List and remove monitors, and move the map to etcd."),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
+import msgspec
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from crushstore.admin.hosts import HostReport
-from crushstore.admin.status import PG_LETTERS, Status
+from crushstore.admin.status import PG_LETTERS, Packing, Status
 from crushstore.errors import CrushstoreError
 from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
 from monitors.manager.state import BucketRow, Manager, TheManager
@@ -30,6 +31,9 @@ OSD_COUNTERS = {
     "recovered_records": "Records received while healing or moving.",
     "recovered_bytes": "Bytes received while healing or moving.",
     "scrubbed_records": "Records checked by background scrubs.",
+    "repacked_chunks": "Chunks that it packed, healed, moved or recoded as a primary.",
+    "fragment_bytes": "Bytes of fragments that it made as a primary.",
+    "small_bytes_saved": "Bytes saved by compressing small values.",
     "damaged_records": "Copies of records found damaged.",
     "repaired_records": "Copies of records repaired.",
 }
@@ -76,9 +80,21 @@ def _cluster(out: _Families, status: Status) -> None:
     out.gauge("size_bytes", "The size of the drives of live OSDs.", status.capacity.total_bytes)
     for name in ("garbage_entries", "garbage_bytes"):
         out.gauge(name, "Deleted or unfinished files that wait to be freed.", status.gauges.get(name, 0))
+    _packing(out, status.packing)
     for monitor in status.monitors:
         out.gauge("monitor_up", "Whether the monitor answers.", monitor.up, host=monitor.host)
         out.gauge("monitor_in_quorum", "Whether the monitor can change the map.", monitor.votes, host=monitor.host)
+
+
+def _packing(out: _Families, packing: Packing) -> None:
+    for state, count in msgspec.structs.asdict(packing.chunks).items():
+        out.gauge("chunks", "Cold chunks in each state. A chunk may be in several.", count, state=state)
+    for scheme, count in packing.schemes.items():
+        out.gauge("coded_chunks", "Chunks in each scheme.", count, scheme=scheme)
+    out.gauge("unpacked_bytes", "In chunks that are not packed yet.", packing.unpacked_bytes)
+    out.gauge("packed_data_bytes", "In packed chunks, as they were written.", packing.data_bytes)
+    out.gauge("packed_stored_bytes", "What packed chunks take, with all copies or parity.", packing.stored_bytes)
+    out.gauge("packing_saved_bytes", "How much less that is than copies would take.", packing.saved_bytes)
 
 
 def _osds(out: _Families, status: Status) -> None:
@@ -88,6 +104,7 @@ def _osds(out: _Families, status: Status) -> None:
         out.gauge("osd_in", "Whether CRUSH gives the OSD data.", osd.inside, **labels)
         out.gauge("osd_weight", "Its weight in CRUSH.", osd.weight, **labels)
         out.gauge("osd_pgs", "The PGs that it is a member of.", osd.pgs, **labels)
+        out.gauge("osd_fragments", "The fragments that stubs name on it.", osd.fragments, **labels)
         if osd.up and osd.total_bytes:
             out.gauge("osd_used_bytes", "Stored by the OSD.", osd.used_bytes, **labels)
             out.gauge("osd_free_bytes", "Free on its drive.", osd.free_bytes, **labels)

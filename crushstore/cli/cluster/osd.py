@@ -137,16 +137,16 @@ async def start(name: Id, /, *, directory: Directory = None) -> None:
 
 
 async def _until_drained(client: Client, osd_id: int, timeout_seconds: float | None) -> None:
-    with progress(f"PGs moved off osd.{osd_id}") as bar:
+    with progress(f"PGs and fragments moved off osd.{osd_id}") as bar:
 
         def drained(report: Status) -> bool:
             state = next((each for each in report.osds if each.id == osd_id), None)
             if state is not None and not state.drained:
                 raise CrushstoreError(f"the draining of osd.{osd_id} was cancelled")
-            left = state.pgs if state else 0
+            left = state.pgs + state.fragments if state else 0
             bar.total = max(bar.total, left)
             bar.done = bar.total - left
-            return not left
+            return not left and report.packing.counted
 
         await until(client, drained, timeout_seconds, f"osd.{osd_id} is still draining")
 
