@@ -78,6 +78,7 @@ class Connection(asyncio.Protocol):
         self._requests: deque[Request] = deque()
         self._incoming: Request | None = None  # Its head is parsed and its body is not.
         self._target = b""
+        self._past_first_line = False  # Of a head that has arrived in part.
         self._headers: dict[str, str] = {}
         self._unparsed_bytes = 0
         self._waiter: asyncio.Future[None] | None = None
@@ -126,11 +127,12 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._ended or self._refusal:
             return
-        if self._incoming is None and not self._target and not data[: data.find(b"\n")].isascii():
+        if self._incoming is None and not self._past_first_line and not data.partition(b"\n")[0].isascii():
             data = _with_ascii_target(data)
         self._unparsed_bytes += len(data)
         try:
             self._parser.feed_data(data)
+            self._past_first_line = bool(self._target) and (self._past_first_line or b"\n" in data)
             if self._unparsed_bytes > MAX_HEAD_BYTES + 4 * MAX_HEADERS:
                 self._refusal = _HEAD_TOO_LARGE
         except httptools.HttpParserUpgrade as upgrade:

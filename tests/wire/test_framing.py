@@ -7,6 +7,7 @@ import pytest
 from crushstore.wire.framing import MAX_FRAME_BYTES, FrameError, FrameReader, encode_frame
 from crushstore.wire.messages import Append, Failure, Ping, Question, Reply, Request, Synced
 from crushstore.wire.replication import Align, History, LogEntry, Outcome, Record
+from tests.fuzzing import ROUNDS, pieces
 
 ENTRY = LogEntry(3, 4, [b"address"], Outcome(1, 2, 2, False, b"\xc0"))
 MESSAGES = [
@@ -56,17 +57,22 @@ def test_a_frame_that_has_begun_is_read_in_place_and_keeps_nothing_of_the_caller
     assert reader.room is None
 
 
-def test_damaged_streams_give_messages_or_a_frame_error():
-    rng, refused = random.Random(0), 5000
-    for _ in range(5000):
+def test_damaged_streams_give_messages_or_a_frame_error_however_they_are_cut():
+    def read(pieces):
+        reader = FrameReader()
+        with contextlib.suppress(FrameError):
+            return msgspec.msgpack.encode([message for piece in pieces for message in reader.feed(piece)])
+
+    rng, refused = random.Random(0), 0
+    for _ in range(3000 * ROUNDS):
         data = bytearray(STREAM)
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(data))
             data[at : at + rng.randint(0, 2)] = rng.randbytes(rng.randint(0, 2))
-        with contextlib.suppress(FrameError):
-            FrameReader().feed(bytes(data))
-            refused -= 1
-    assert 1000 < refused < 5000
+        whole = read([bytes(data)])
+        assert read(pieces(rng, bytes(data))) == whole
+        refused += whole is None
+    assert 600 * ROUNDS < refused < 3000 * ROUNDS
 
 
 def test_an_oversized_frame_is_refused_from_its_first_bytes():

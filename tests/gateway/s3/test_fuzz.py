@@ -3,11 +3,10 @@
 import asyncio
 import base64
 import json
-import os
 import random
 import socket
 from contextlib import suppress
-from itertools import pairwise
+from hashlib import sha256
 from urllib.parse import quote
 
 import pytest
@@ -18,11 +17,8 @@ from gateway.s3.body.aws_chunked import ChunkDecoder
 from gateway.s3.body.form_data import FormReader
 from gateway.s3.body.form_policy import check_form
 from gateway.s3.objects.preconditions import parse_copy_range, parse_range
+from tests.fuzzing import ODD, ROUNDS, damage, pieces
 from tests.gateway.rig import read, until_closed
-
-ROUNDS = int(os.environ.get("CRUSHSTORE_FUZZ_ROUNDS", "1"))
-ODD = [b"", b"-1", b"0", b"9" * 25, b"9" * 5000, b"\xff", "é²".encode(), b"%", b"%00", b"%ff", b"*", b"${", b"null"]
-ODD += [b"[" * 2000, b"1e999", b",", b"=", b'"', b"/", b"\\ud800", b"0001-01-01T00:00:00+23:59", b"&#0;", b" "]
 
 POLICY = {
     "Version": "2012-10-17",
@@ -82,19 +78,6 @@ QUERIES = [
 ]
 
 
-def damage(chance, data):
-    for _ in range(chance.randint(1, 2)):
-        start = chance.randrange(len(data) + 1)
-        end = start + chance.choice([0, 1, 3, 10])
-        data = data[:start] + chance.choice([*ODD, chance.randbytes(1), data[start:end] * 3]) + data[end:]
-    return data
-
-
-def pieces(chance, data):
-    cuts = sorted({0, len(data), *(chance.randrange(len(data) + 1) for _ in range(chance.randrange(12)))})
-    return [data[start:end] for start, end in pairwise(cuts)]
-
-
 @pytest.fixture
 def chance(request):
     return random.Random(request.node.name)
@@ -125,6 +108,30 @@ def test_chunked_bodies(chance):
         assert decode(valid) == (b"\r\n0\r\n0123456789", {"name": "value"})
         body = damage(chance, valid)
         assert decode(body) == decode(body)
+
+
+def test_a_signed_chunked_body_is_decoded_exactly_or_refused(chance):
+    def sign(previous, digests):
+        return sha256(f"{previous}{digests}".encode()).hexdigest()
+
+    def verify(kind, previous, digests, claimed):
+        if sign(previous, digests) != claimed:
+            raise CrushstoreError("the signature does not match")
+
+    def decode(body):
+        decoder = ChunkDecoder(verify, "seed")
+        with suppress(CrushstoreError):
+            return b"".join(map(decoder.feed, pieces(chance, body))), decoder.finish()
+
+    for _ in range(1000 * ROUNDS):
+        chunks = [damage(chance, b"\r\n0\r\n") or b"x" for _ in range(chance.randrange(4))]
+        body, signature = b"", "seed"
+        for chunk in *chunks, b"":
+            signature = sign(signature, f"{sha256().hexdigest()}\n{sha256(chunk).hexdigest()}")
+            body += b"%x;chunk-signature=%b\r\n%b\r\n" % (len(chunk), signature.encode(), chunk)
+        assert decode(body) == (b"".join(chunks), {})
+        assert decode(damage(chance, body)) in (None, (b"".join(chunks), {}))
+        assert decode(body[: chance.randrange(body.rindex(b"0;") + 1)]) is None
 
 
 def test_policies(chance):
@@ -159,7 +166,11 @@ def test_forms(chance):
         policy = b'{"expiration": "2100-01-01T00:00:00Z", "conditions": [{"key": "k"}, ["content-length-range", 1, 9]]}'
         for _ in range(1000 * ROUNDS):
             assert await parse(valid) == (({"key": "k"}, "é"), b"\r\n--a\r\n-")
-            await parse(damage(chance, valid))
+            content = damage(chance, b"\r\n--\r\n-b")
+            if b"\r\n--b" not in content:
+                assert await parse(field % (b"file", content) + b"--b--\r\n") == (({}, ""), content)
+            body = damage(chance, valid)
+            assert await parse(body) == await parse(body)
             with suppress(CrushstoreError):
                 least, _ = check_form(base64.b64encode(damage(chance, policy)).decode(), {"key": "k"})
                 assert least >= 0
