@@ -46,7 +46,6 @@ class Node:
     cached_etag = ""  # Of the bytes that the kernel may have kept since the file was closed.
     subfolders: int | None = None
     saved_mtime_ns: int | None = None  # The last that this mount sent. Any other shows that a folder changed elsewhere.
-    missed = False  # The last lookup in this folder found nothing.
     _turn: asyncio.Lock | None = None
 
     def __init__(self, number: int, inode: int, posix: Posix, is_folder: bool) -> None:

@@ -8,7 +8,7 @@ from hashlib import md5
 import msgspec
 
 from crushstore.errors import MethodError
-from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, LookUp, PutFile
+from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, PutFile
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Writer
@@ -27,6 +27,7 @@ from crushstore.namespace.model.records import (
     Condition,
     Deleted,
     Details,
+    FolderListing,
     Found,
     Head,
     Listing,
@@ -35,8 +36,8 @@ from crushstore.namespace.model.records import (
     VersionListing,
     Written,
 )
-from crushstore.namespace.moves import buckets, renames
-from crushstore.namespace.routing import links, listing
+from crushstore.namespace.moves import buckets, conversion, renames
+from crushstore.namespace.routing import hints, links, listing
 from crushstore.namespace.routing.route import Route
 
 _NO_DETAILS = Details()
@@ -62,6 +63,10 @@ class Bucket(Route):
     async def remove(self) -> None:
         """Delete the bucket, which must have no versions or delete markers. Unfinished uploads are aborted."""
         await buckets.remove_bucket(self)
+
+    async def convert(self, report: Callable[[int], object] | None = None) -> None:
+        """Place the keys by folder, if the bucket is from before that. `report` gets each step's count of files."""
+        await conversion.convert(self, report)
 
     async def usage(self) -> Usage:
         shards = await self.retrying(lambda table, _: self.shard_usage(table))
@@ -158,14 +163,16 @@ class Bucket(Route):
         replace: bool = True,
         exchange: bool = False,
         check: renames.Check | None = None,
+        alike: renames.Alike | None = None,
     ) -> int | None:
         """Rename a file or, if the names end in a slash, a folder. A crash leaves the old name or the new one.
 
         `check` is called with each file's old key, new key and head while nobody can change them, and may raise to
-        stop the rename. Returns the id of the file that was replaced, if any.
+        stop the rename. That takes time for each file, unless `alike` says that every key in the folder would pass,
+        under the settings that the handle has then. Returns the id of the file that was replaced, if any.
         """
         if not exchange:
-            return await renames.rename(self, encode_key(source), encode_key(target), replace, check)
+            return await renames.rename(self, encode_key(source), encode_key(target), replace, check, alike)
         await renames.exchange(self, encode_key(source), encode_key(target), check)
         return None
 
@@ -180,6 +187,8 @@ class Bucket(Route):
         """
         if not folder.endswith("/"):
             raise refusal(Code.INVALID_ARGUMENT, f"the folder {folder} must end in a slash")
+        if self.info.has_hints and await hints.remove_if_plainly_empty(self, encode_key(folder)):
+            return
         keys = [key for key, _ in (await self.list(folder, limit=2)).files]
         if not keys:
             raise refusal(Code.NO_SUCH_KEY, f"{self.name}/{folder} does not exist")
@@ -190,18 +199,20 @@ class Bucket(Route):
     async def has_keys_under(self, prefix: str) -> bool:
         return await listing.has_keys_under(self, prefix)
 
-    async def look_up(self, name: str, *, with_bytes: bool = False) -> tuple[Found | None, Head | None]:
-        """The file `name` and the head `name/`, in one round trip. `open_found` takes a file that came `with_bytes`."""
-        call = LookUp(0, encode_key(name), with_bytes)
-        file, folder = await self.call(call)
+    async def look_up(self, name: str, *, with_bytes: bool = False) -> tuple[Found | None, Head | None, bool]:
+        """The file `name`, the head `name/` and, if there is neither, whether keys imply that folder.
+
+        It takes one round trip, unless the folder is implied. `open_found` takes a file that came `with_bytes`.
+        """
+        file, folder, implied = await listing.look_up(self, key := encode_key(name), with_bytes)
         if file and file.head.link:
             try:
-                file = await links.resolve_file(self, GetFile(0, call.key), file)
+                file = await links.resolve_file(self, GetFile(0, key), file)
             except MethodError as error:
                 if error.code != Code.NO_SUCH_KEY:
                     raise
                 file = None
-        return file, folder
+        return file, folder, implied
 
     async def root(self, change: Change | None = None) -> Head | None:
         """The head of the bucket's top folder, after `change` if given. None until it has been changed once."""
@@ -254,6 +265,10 @@ class Bucket(Route):
     ) -> Listing[Brief]:
         """Faster, with only each file's size, ETag, time and owner. An encrypted file comes with its whole head."""
         return await listing.list_briefly(self, prefix, delimiter, after, limit)
+
+    async def list_folder(self, folder: str, *, after: str = "", limit: int = 1000) -> FolderListing:
+        """The names in a folder, which is empty or ends in a slash. A page of an ordinary one takes one call."""
+        return await listing.list_folder(self, folder, after, limit)
 
     async def walk(self, prefix: str = "") -> AsyncIterator[tuple[str, Head]]:
         """Yield every file under a prefix, in order."""

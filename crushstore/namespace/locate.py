@@ -7,7 +7,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import GetFile
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.names import key_hash, shared_key
+from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.model.records import Step
 from crushstore.namespace.routing.links import resolve_file
@@ -35,7 +35,9 @@ async def locate(route: Route, key: bytes) -> list[Step]:
     holds = "would hold its head" if reader is None else "holds its head"
     if reader and reader.data is not None and not reader.head.links:
         holds += " and its bytes"
-    place = f"the key hashes to {key_hash(key):08x}, so shard {shards.index(shard) + 1} of {len(shards)} {holds}"
+    hashed = "the key's folder and name hash" if route.table.places.is_by_folder(key) else "the key hashes"
+    place = f"{hashed} to {route.table.places.of_path(key):08x},"
+    place += f" so shard {shards.index(shard) + 1} of {len(shards)} {holds}"
     steps = [step("registry", "lists the bucket's shards; clients cache it", REGISTRY), step("shard", place, shard)]
     if reader:
         if reader.head.links:

@@ -1,5 +1,6 @@
 """What went with PGs that have no copy left, as far as the rest can tell, and mending the namespace afterwards."""
 
+import functools
 from collections.abc import AsyncIterator, Collection, Iterable
 
 import msgspec
@@ -9,6 +10,7 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.calls.catalogs import DescribeShard, GetBucket, ListBucketIds, NoteBucketId, RestoreBucket
 from crushstore.namespace.calls.chunks import HasChunk
+from crushstore.namespace.calls.folders import AddHint
 from crushstore.namespace.calls.listing import ListShard
 from crushstore.namespace.calls.moves import CreateShard
 from crushstore.namespace.model.bucket_records import BucketInfo
@@ -26,6 +28,8 @@ from crushstore.namespace.model.objects import (
     shard_name,
     shard_names,
 )
+from crushstore.namespace.model.paths import folders_above
+from crushstore.namespace.model.places import merged
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.session import Table
 from crushstore.placement.hashing import object_hash, pg_of
@@ -62,6 +66,18 @@ class LossReport(msgspec.Struct):
     images: list[str] = []
 
 
+async def _restore_hints(bucket: Bucket) -> None:
+    """A lost shard took its hints with it, and folders that have outlived it would be missing from their parents."""
+    hinted = {b""}
+    after: str | None = "" if bucket.info.by_folder else None
+    while after is not None:
+        page = await bucket.list_briefly(after=after, limit=_PAGE_ROWS)
+        keys = [key for name, _ in page.files if bucket.table.places.is_by_folder(key := name.encode())]
+        folders = {folder for key in keys for folder in folders_above(key)}
+        await gather_all(bucket.call(AddHint(0, folder)) for folder in sorted(folders - hinted))
+        hinted, after = folders, page.next_after
+
+
 class Losses:
     """`lost` are the PGs that have no live member, or whose loss has only just been accepted."""
 
@@ -89,6 +105,12 @@ class Losses:
         calls = [self._client.call(shard, DescribeShard()) for shard in shards if self.serves(shard)]
         return [info for info in await gather_all(calls) if info]
 
+    async def _pieced_together(self, info: BucketInfo) -> BucketInfo:
+        """A shard knows of its own splits, and need not know of its children's."""
+        while (fuller := functools.reduce(merged, await self._described(shard_names(info)), info)) is not info:
+            info = fuller
+        return info
+
     async def _buckets(self) -> list[BucketInfo]:
         """Those in the registry, and those that it has forgotten but whose shards remember them."""
         client, found = self._client, {}
@@ -100,8 +122,7 @@ class Losses:
             while ids := await client.call(BUCKET_IDS, ListBucketIds(after)):
                 for bucket_id in set(ids) - found.keys():
                     if infos := await self._described(shard_name(bucket_id, n) for n in lows):
-                        infos += await self._described(shard_names(infos[0]))
-                        found[bucket_id] = max(infos, key=lambda info: info.generation)
+                        found[bucket_id] = await self._pieced_together(functools.reduce(merged, infos))
                 after = ids[-1]
         return sorted(found.values(), key=lambda info: info.name)
 
@@ -194,10 +215,11 @@ class Losses:
         for info in await self._buckets():
             await client.call(REGISTRY, RestoreBucket(info))
             await client.call(BUCKET_IDS, NoteBucketId(info.id, True))
-            reborn = [low for low in info.shards if self._is_reborn(shard_name(info.id, low))]
-            await gather_all(client.call(shard_name(info.id, low), CreateShard(info, low, None)) for low in reborn)
+            reborn = [pair for pair in zip(shard_names(info), info.shards, strict=True) if self._is_reborn(pair[0])]
+            await gather_all(client.call(shard, CreateShard(info, low, None)) for shard, low in reborn)
             bucket = await self._namespace.bucket(info.name, fresh=True)
             if reborn and bucket.info.id == info.id:
                 # A new generation makes the shards agree again on their folder moves.
                 await bucket.configure(lambda settings: settings)
+                await _restore_hints(bucket)
         await self._namespace.users.admin()

@@ -54,10 +54,10 @@ async def is_folder(bucket: Bucket, key: str) -> bool:
 
 async def stat(bucket: Bucket, key: str) -> Entry | None:
     """A file hides a folder of the same name."""
-    file, folder = await bucket.look_up(key) if key else (None, None)
+    file, folder, implied = await bucket.look_up(key) if key else (None, None, True)
     if file:
         return Entry(False, file.head)
-    return Entry(True, folder) if folder or await is_folder(bucket, key) else None
+    return Entry(True, folder) if folder or implied else None
 
 
 async def entries(bucket: Bucket, prefix: str) -> AsyncIterator[tuple[str, Head | None]]:

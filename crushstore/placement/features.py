@@ -16,6 +16,7 @@ from crushstore.errors import NOT_UPGRADED, MethodError
 class Feature(StrEnum):
     """The values are stored in the map, so a released one never changes or goes."""
 
+    FOLDERS = "folders"  # Buckets whose keys are placed by folder, with hints and a table of prefixes.
     GATE = "gate"  # Every program says which features it knows.
     EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.
     IMAGE_LOSS = "image-loss"  # Images that know what they lost, backups of their catalog, and digests of snapshots.

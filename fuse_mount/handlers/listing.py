@@ -115,7 +115,7 @@ class Listing:
         leaf = key[len(prefix) :]
         if (name := name_of(leaf[:-1])) is None:
             return None, leaf, await head_or_none(self._tree.bucket, key)
-        file, head = await self._tree.bucket.look_up(key[:-1])
+        file, head, _ = await self._tree.bucket.look_up(key[:-1])
         return None if file else name, leaf, head
 
     def _pack(self, folder: Node, page: _Page, index: int, offset: int, size: int) -> bytes:

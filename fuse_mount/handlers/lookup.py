@@ -1,13 +1,11 @@
 """From a name to a node."""
 
-import asyncio
 import errno
 import stat
 from dataclasses import dataclass
 
 from crushstore.namespace.model.records import Found, Head
 from crushstore.namespace.tree import head_or_none
-from crushstore.tasks import ignore
 from fuse_mount.kernel import protocol
 from fuse_mount.kernel.channel import Later, Request
 from fuse_mount.kernel.errors import Refused
@@ -108,17 +106,11 @@ class Lookup:
         """Return the leaf, its head unless it is an implied folder, and the file if its bytes came along."""
         bucket, key = self._tree.bucket, folder.key + part
         if name not in folder.aliases:
-            # Only all the shards together can rule out an implied folder. Where names are missing, ask them at once.
-            implied = asyncio.create_task(bucket.has_keys_under(key + "/")) if folder.missed else None
-            if implied:
-                ignore(implied)
-            folder.missed = False
-            file, head = await bucket.look_up(key, with_bytes=with_bytes)
+            file, head, implied = await bucket.look_up(key, with_bytes=with_bytes)
             if file:
                 return part, file.head, file if with_bytes else None
-            if head or await (implied or bucket.has_keys_under(key + "/")):
+            if head or implied:
                 return part + "/", head, None
-            folder.missed = True
         if may_be_alias(name) and (leaf := folder.aliases.pop(name, None) or await self._search(folder, name)):
             head = await head_or_none(bucket, folder.key + leaf)
             if head or (leaf[-1] == "/" and await bucket.has_keys_under(folder.key + leaf)):

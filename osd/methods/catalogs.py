@@ -14,6 +14,7 @@ from crushstore.namespace.calls.moves import Verdict
 from crushstore.namespace.calls.undo import ForgetRemovedBucket, ListRemovedBuckets
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.places import merged
 from crushstore.namespace.model.trash import RemovedBucket
 from crushstore.placement.features import Feature
 from osd.methods.dispatch import StoredObject, method
@@ -82,7 +83,7 @@ def register(registry: StoredObject, info: BucketInfo, verdict: Verdict) -> bool
         registry.delete(_BUCKET + info.name.encode())
         _remember(registry, RemovedBucket(info, registry.time_ns, verdict.actor))
     else:
-        registry.put(_BUCKET + info.name.encode(), _encode(info))
+        registry.put(_BUCKET + info.name.encode(), _encode(merged(old, info) if old else info))
     return True
 
 

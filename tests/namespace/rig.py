@@ -16,7 +16,6 @@ from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.content import chunk_pieces, decode_runs
-from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.tuning import Tuning
@@ -36,6 +35,7 @@ TINY = Tuning(
     page_runs=3,
     compact_runs=5,
     batch_records=4,
+    large_folder_keys=3,
     verdict_bytes=200,
 )
 START_NS = 1_700_000_000 * 10**9
@@ -135,7 +135,9 @@ class RigClient:
     @property
     def map(self):
         rig = self._rig
-        return SimpleNamespace(settings=rig.settings, features=rig.features, pg_bits=4, trash_seconds=rig.trash_seconds)
+        return SimpleNamespace(
+            settings=rig.settings, features=rig.features, pg_bits=4, trash_seconds=rig.trash_seconds, osds=rig.osds
+        )
 
     def call(self, name, call, *, seconds=30):
         return asyncio.ensure_future(self._send(name, msgspec.structs.replace(call), msgspec.msgpack.encode(call)))
@@ -163,6 +165,7 @@ class Rig:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.features = KNOWN_FEATURES
+        self.osds = dict.fromkeys(range(3), SimpleNamespace(inside=True))
         self.settings = Settings(garbage_delay_seconds=8)
         self.trash_seconds = 1 << 32
         self.objects = {}
@@ -267,7 +270,7 @@ def _audit_shard(stored):
             runs += part.runs
         elif key[:1] in b"hv":
             head = decode_head(value)
-            hashed = key_hash(key[1:] if key[:1] == b"h" else key[1:-9])
+            hashed = shard.places.of_key(key[1:] if key[:1] == b"h" else key[1:-9])
             assert shard.low <= hashed < shard.high
             usage.shard_bytes += HEAD_BYTES + head.body_bytes
             usage.files += not (head.delete_marker or head.link)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 
 from msgspec.structs import replace
 
@@ -17,10 +18,12 @@ from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import IF_ABSENT, Change, Details, Lock, Retention
 from osd.methods.shard.chores.collection import ForgetGarbage
 from osd.methods.shard.chores.strays import DropStrays
-from tests.namespace.rig import contents, refusal_of
+from tests.namespace.rig import TINY, contents, refusal_of
 
+KEYS_MOVE = dataclasses.replace(TINY, large_folder_keys=10_000)
 BIG = bytes(range(256)) * 2
 FILES = {f"old/{n}": BIG[n : n + 15 * n] for n in range(12)}
+APART = "d/b"  # In another shard than the top folder, so a rename from there is a move.
 RENAMED = {key.replace("old", "new"): data for key, data in FILES.items()}
 
 
@@ -214,35 +217,35 @@ async def lifecycle_spares_what_is_retained(rig, bucket):
 async def a_write_during_a_rename_is_kept(rig, bucket):
     await bucket.put("a", b"first")
     mover = await rig.bucket()
-    reached, resume = stall(mover.client, DecideMove)
-    rename = asyncio.create_task(mover.rename("a", "b"))
+    reached, resume = stall(mover.client, DecideMove, lambda _, call: call.verdict.commit)
+    rename = asyncio.create_task(mover.rename("a", APART))
     await reached.wait()
     put = asyncio.create_task(bucket.put("a", b"second"))
     await asyncio.sleep(1)
     resume.set()
     await asyncio.gather(rename, put)
-    assert await contents(bucket) == {"a": b"second", "b": b"first"}
+    assert await contents(bucket) == {"a": b"second", APART: b"first"}
 
 
 async def a_stalled_move_cannot_commit_late(rig, bucket):
     await bucket.put("a", b"first")
     mover = await rig.bucket()
-    deciding, decide = stall(mover.client, DecideMove)
+    deciding, decide = stall(mover.client, DecideMove, lambda _, call: call.verdict.commit)
     finishing, finish = stall(rig.chore_client, EndMove)
-    rename = asyncio.create_task(mover.rename("a", "b"))
+    rename = asyncio.create_task(mover.rename("a", APART))
     await deciding.wait()
     await finishing.wait()
     decide.set()
     await rename
     finish.set()
-    assert await contents(bucket) == {"b": b"first"}
+    assert await contents(bucket) == {APART: b"first"}
 
 
 async def a_late_step_does_nothing(rig, bucket):
     await bucket.put("a", b"first", Details(metadata={"too large for a verdict": "x" * 200}))
     mover = await rig.bucket()
     reached, resume = stall(mover.client, StageParcels)
-    rename = asyncio.create_task(mover.rename("a", "b"))
+    rename = asyncio.create_task(mover.rename("a", APART))
     await reached.wait()
     await bucket.put("a", b"second")
     mover.client.die()
@@ -254,8 +257,8 @@ async def a_late_step_does_nothing(rig, bucket):
 
 async def a_listing_sees_a_folder_move_whole(rig, bucket):
     await fill(bucket, FILES)
-    lister = await rig.bucket()
-    reached, resume = stall(lister.client, ListShard, lambda name, _: name in bucket.table.names[:2])
+    lister, bucket = await rig.bucket(), await rig.bucket(KEYS_MOVE)
+    reached, resume = stall(lister.client, ListShard, lambda name, _: name == bucket.shard_of(b"old/0"))
     listing = asyncio.create_task(lister.list())
     await reached.wait()
     await asyncio.sleep(1)
@@ -267,7 +270,7 @@ async def a_listing_sees_a_folder_move_whole(rig, bucket):
 async def an_exchange_keeps_both_folders(rig, bucket):
     await fill(bucket, FILES | dict.fromkeys(RENAMED, b"other") | {f"new/more{n}": b"" for n in range(40)})
     before = await contents(bucket)
-    await bucket.rename("old/", "new/", exchange=True)
+    await (await rig.bucket(KEYS_MOVE)).rename("old/", "new/", exchange=True)
     swapped = {("new" if key[:3] == "old" else "old") + key[3:]: data for key, data in before.items()}
     assert await contents(bucket) == swapped
     await rig.audit()
@@ -335,7 +338,7 @@ async def a_split_shard_leaves_its_old_reservations_alone(rig, bucket):
         await writer.write(BIG)
 
     def keep_strays(name, call, **_):
-        return send(name, replace(call, generation=-1) if isinstance(call, DropStrays) else call)
+        return send(name, replace(call, stamp=-1) if isinstance(call, DropStrays) else call)
 
     send, rig.chore_client.call = rig.chore_client.call, keep_strays
     rig.configure(shard_split_bytes=3000)
@@ -422,15 +425,15 @@ async def ciphertext_is_only_for_those_who_ask(rig, bucket):
 async def a_quota_is_exact_for_many_clients(rig, bucket):
     await bucket.configure(lambda settings: replace(settings, quota_bytes=1000))
     writers = [await rig.bucket() for _ in range(10)]
-    codes = await asyncio.gather(*(refusal_of(writers[n % 10].put(f"k{n}", bytes(25))) for n in range(100)))
+    codes = await asyncio.gather(*(refusal_of(writers[n % 10].put(f"{n}/k", bytes(25))) for n in range(100)))
     assert (codes.count(None), codes.count(Code.QUOTA_EXCEEDED)) == (40, 60)
 
 
 async def a_stalled_count_hands_out_no_room(rig, bucket):
     await bucket.configure(lambda settings: replace(settings, quota_bytes=30))
     first, second = bucket.table.names[:2]
-    key = next(f"k{n}" for n in range(99) if bucket.shard_of(b"k%d" % n) == second)
-    other_key = next(f"k{n}" for n in range(99) if bucket.shard_of(b"k%d" % n) != second)
+    key = next(f"{n}/k" for n in range(99) if bucket.shard_of(b"%d/k" % n) == second)
+    other_key = next(f"{n}/k" for n in range(99) if bucket.shard_of(b"%d/k" % n) != second)
 
     async def overtaken_at(call_type, shard):
         """Once a client has got that far, another takes all the room."""
@@ -458,7 +461,7 @@ async def a_rename_that_copies_keeps_to_the_quota(rig, bucket):
 
 async def a_quota_is_exact_for_one_client(rig, bucket):
     await bucket.configure(lambda settings: replace(settings, quota_bytes=1000))
-    codes = await asyncio.gather(*(refusal_of(bucket.put(f"k{n}", bytes(25))) for n in range(100)))
+    codes = await asyncio.gather(*(refusal_of(bucket.put(f"{n}/k", bytes(25))) for n in range(100)))
     assert (codes.count(None), codes.count(Code.QUOTA_EXCEEDED)) == (40, 60)
     assert await refusal_of(bucket.put("big", BIG)) == Code.QUOTA_EXCEEDED
     for key in list(await contents(bucket))[:21]:

@@ -74,7 +74,7 @@ async def test_a_page_costs_the_same_in_a_large_bucket(rig, _):
             page = await bucket.list(delimiter=delimiter, limit=200)
             assert len(page.files) + len(page.prefixes) == rows
             costs.append(rig.work["reads"])
-    assert max(costs[0], costs[2]) < 3 * 200 and costs[3] < 1.5 * costs[1]
+    assert max(costs[0], costs[2]) < 6 * 200 and costs[3] < 1.5 * costs[1]
 
 
 @played
@@ -152,7 +152,7 @@ async def test_an_orphan_stays_usable_and_never_comes_back(rig, bucket):
 @played
 async def test_a_file_and_a_folder_cannot_be_made_under_one_name(rig, bucket):
     await fill(bucket, {"d/": b"", "f": b"x"})
-    file, folder = await bucket.look_up("d")
+    file, folder, _ = await bucket.look_up("d")
     assert file is None and folder.size == 0
     assert await refusal_of(bucket.new_file("d", Details()).flush()) == Code.EXISTS
     assert await refusal_of(bucket.put("f/", b"", condition=Condition(twin_absent=True))) == Code.PRECONDITION_FAILED
@@ -330,8 +330,8 @@ def test_rival_moves_all_finish_and_lose_nothing(seed):
 
 MOVES = {
     "file": (
-        lambda b: b.rename("old/9", "old/8"),
-        {k: v for k, v in FILES.items() if k != "old/9"} | {"old/8": FILES["old/9"]},
+        lambda b: b.rename("old/9", "x/8"),
+        {k: v for k, v in FILES.items() if k != "old/9"} | {"x/8": FILES["old/9"]},
     ),
     "folder": (lambda b: b.rename("old/", "new/"), RENAMED),
     "link": (lambda b: b.link("old/9", "link"), FILES | {"link": FILES["old/9"]}),

@@ -36,7 +36,10 @@ def lose_the_answer_to_a_commit(rig, bucket, error, finished_on=()):
 @pytest.mark.parametrize("error", [UnavailableError, asyncio.CancelledError])
 def test_a_rename_that_was_decided_unheard_keeps_its_file(error):
     async def scenario(rig, bucket):
-        target = next(key for key in "bcdefgh" if bucket.shard_of(key.encode()) != bucket.shard_of(b"a"))
+        target = next(
+            key for name in "bcdefgh" if bucket.shard_of((key := f"{name}/a").encode()) != bucket.shard_of(b"a")
+        )
+        await bucket.put(target, b"")
         await bucket.put("a", b"only copy")
         lose_the_answer_to_a_commit(rig, bucket, error, [bucket.shard_of(b"a")])
         with pytest.raises(error):

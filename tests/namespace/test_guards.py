@@ -13,7 +13,7 @@ from crushstore.namespace.data.blobs import Blob
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.moves import renames
-from crushstore.namespace.routing import listing
+from crushstore.namespace.routing import merging
 from crushstore.namespace.routing.holds import Holds
 from crushstore.namespace.routing.route import Route
 from osd.methods import catalogs
@@ -117,7 +117,7 @@ def test_a_creator_may_replace(patch):
 
 @noticed_by(play, s.old_settings_are_refused)
 def test_a_shard_admits_any_generation(patch):
-    patch.around(Shard, "admit")(lambda admit, shard, _, *rest: admit(shard, shard.generation, *rest))
+    patch.around(Shard, "admit")(lambda admit, shard, _, *rest: admit(shard, shard.stamp, *rest))
 
 
 @noticed_by(play, s.old_settings_are_refused)
@@ -171,7 +171,7 @@ def test_a_step_needs_no_fence(patch):
 
 @noticed_by(play, s.a_listing_sees_a_folder_move_whole)
 def test_a_listing_ignores_folder_moves(patch):
-    @patch.around(listing, "_merge")
+    @patch.around(merging, "_merge")
     async def _(merge, *arguments):
         rows, seen = await merge(*arguments)
         return rows, {shard: {0} for shard in seen}

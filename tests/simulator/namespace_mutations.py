@@ -4,7 +4,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.editing import DropLink
 from crushstore.namespace.calls.moves import DecideMove, IsShardEmpty, ResolveMove, Verdict
 from crushstore.namespace.moves import protocol as moves
-from crushstore.namespace.routing import listing, patience
+from crushstore.namespace.routing import merging, patience
 from crushstore.namespace.routing.holds import Holds
 from osd.methods.shard import edits as open_files
 from osd.methods.shard import fences, garbage, rules
@@ -56,7 +56,7 @@ _SPLITS = {"shard_split_bytes": 700}
 def an_old_table_of_shards_is_accepted(patch):
     @patch.around(Shard, "admit")
     def _(admit, shard, generation, *rest):
-        admit(shard, shard.generation, *rest)
+        admit(shard, shard.stamp, *rest)
 
 
 @on_files(_WRONG, **plan("put", "delete", settings=_SPLITS, storm_seconds=4, think_seconds=0.01))
@@ -99,7 +99,7 @@ def a_cancelled_move_undoes_its_recorded_commit(patch):
 
 @on_files("listing", **plan("move_pack", "list_pack", faults=("congestion",), think_seconds=0.01))
 def a_listing_ignores_folder_moves(patch):
-    @patch.around(listing, "_merge")
+    @patch.around(merging, "_merge")
     async def _(merge, *arguments):
         rows, seen = await merge(*arguments)
         return rows, {shard: {0} for shard in seen}

@@ -23,7 +23,7 @@ class _Looking[Result](Call[Result], kw_only=True):
 
 
 class ShardCall[Result](_Looking[Result]):
-    generation: int  # Of the settings and the shard table that the caller knows.
+    generation: int  # The shard's stamp, as the caller knows it: see `stamp_of`. The route sets it.
 
 
 class _Caused[Result](ShardCall[Result], kw_only=True):
@@ -85,8 +85,11 @@ class UpdateHead(KeyCall[Head]):
     condition: Condition | None = None
 
 
-class ReserveBlob(KeyCall[None]):
-    """Queue a blob's first `count` chunks as garbage before they are written. A commit takes them out again."""
+class ReserveBlob(KeyCall[int | None]):
+    """Queue a blob's first `count` chunks as garbage before they are written. A commit takes them out again.
+
+    Returns the place that they are queued at, which an OSD of the first release does not say.
+    """
 
     effect = "write"
     blob: bytes

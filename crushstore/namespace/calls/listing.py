@@ -5,6 +5,8 @@ from typing import Literal
 from crushstore.namespace.calls.files import ShardCall
 from crushstore.namespace.model.records import Record
 
+HINTED = b"?"  # In place of a value: a subfolder that has only a hint.
+
 
 class ShardPage(Record):
     """Rows in order. A common prefix has an empty value. Everything before `rest` has been reported."""
@@ -16,7 +18,8 @@ class ShardPage(Record):
 
 
 class ListShard(ShardCall[ShardPage]):
-    kind: Literal["files", "versions", "uploads"]
+    # "entries" are the files of one folder, and its subfolders, each with its head if it has one.
+    kind: Literal["files", "entries", "versions", "uploads"]
     prefix: bytes
     delimiter: bytes
     start: bytes

@@ -43,6 +43,10 @@ class Fence(Record):
     vacated: bool = False
     action: Action = "rename"
     actor: Actor | None = None
+    targets: list[bytes] = []  # Keys here that the move may make. Their folders must have hints.
+    exchange: tuple[bytes, bytes] | None = None  # Two folders that change prefixes.
+    needs_empty: bool = False  # Neither of them may have a file or an upload.
+    converts: tuple[bytes, bytes] | None = None  # The range of keys that a conversion gives new places.
 
 
 class Parcels(Record):
@@ -55,6 +59,7 @@ class Records(Record):
     rest: bytes | None
     position: int
     sequence: int
+    inherited: tuple[int, bool] = (0, False)  # The shard's `folder_moves` and `long_keys`.
 
 
 class BeginMove(Call[None]):
@@ -136,7 +141,7 @@ class FinishMove(Call[bool]):
 
 
 class WatchShard(Call[str]):
-    """Note which records change, from key hash `low` up, until the term ends. The result names this watch."""
+    """Note which records change, from the place `low` up, until the term ends. The result names this watch."""
 
     move: MoveId
     low: int
@@ -162,3 +167,4 @@ class ImportRecords(Call[Usage]):
     move: MoveId
     records: list[tuple[bytes, bytes | None]]
     sequence: int
+    inherited: tuple[int, bool] = (0, False)

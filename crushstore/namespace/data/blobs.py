@@ -12,6 +12,7 @@ from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.holds import blob_hold
 from crushstore.namespace.routing.route import Route
+from crushstore.namespace.routing.session import Reservation
 from crushstore.tasks import ignore, uncancelled
 
 _RESERVE_CHUNKS = 16
@@ -40,6 +41,7 @@ class Blob:
         self.size = 0
         self._reserved = 0
         self._reserved_at = 0.0
+        self._reservation: Reservation | None = None
         self._writing: deque[asyncio.Future[None]] = deque()
         self._hold = route.session.holds.take(blob_hold(self.id))
         self._may_be_committed = False
@@ -73,7 +75,10 @@ class Blob:
         elif now < self._reserved_at + max(1, client.map.settings.garbage_delay_seconds) / 2:
             return
         expected = max(self._size_hint, self.size) if self._counts else 0
-        await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
+        place = await self._route.call(ReserveBlob(0, self.key, self.id, count, expected, self._reserved > 0))
+        # The route needs this if a folder's rename or a conversion gives the key another place before the commit.
+        self._reservation = Reservation(self._route.table.places.of_path(self.key) if place is None else place, count)
+        self._route.session.reservations[self.id] = self._reservation
         self._reserved, self._reserved_at = count, now
 
     async def _wait_for_oldest(self) -> None:

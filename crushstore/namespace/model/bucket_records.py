@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from crushstore.namespace.model.paths import Prefixes
 from crushstore.namespace.model.records import FrozenRecord
 
 FORMAT = 1
@@ -64,10 +65,23 @@ class BucketInfo(FrozenRecord, frozen=True):
     owner: str
     created_ns: int
     settings: BucketSettings
-    shards: tuple[int, ...]  # The first key hash of each, in order.
-    generation: int  # Grows with each change to `settings` or `shards`.
+    shards: tuple[int, ...]  # The first place of each, in order. A shard's own copy may lack others' splits.
+    generation: int  # Grows with each change to any other field, except a split of a bucket that is `by_folder`.
     snapshots: tuple[Snapshot, ...] = ()  # Oldest first.
     snapshots_taken: int = 0
+    # Keys from this on are placed by their own hash alone, as all were in the first release. A conversion raises it.
+    hashed_from: bytes | None = b""
+    prefixes: Prefixes = ()  # The folders that are stored under another name.
+
+    @property
+    def by_folder(self) -> bool:
+        """It was made so, or its conversion has begun."""
+        return self.hashed_from != b""
+
+    @property
+    def has_hints(self) -> bool:
+        """Every key is placed by its folder, so that folder's shards know all that is in it."""
+        return self.hashed_from is None
 
 
 class KeyLimits(FrozenRecord, frozen=True):

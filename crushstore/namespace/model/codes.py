@@ -54,6 +54,9 @@ class Signal(StrEnum):
     COUNT_USAGE = "CountUsage"  # `detail` is the number of bytes that the call would add.
     BEING_COUNTED = "BeingCounted"
     LINKED = "Linked"  # `detail` is the name's head, which points to a shared one.
+    UNHINTED = "Unhinted"  # `detail` is a `Ticket`.
+    BUSY = "Busy"  # `detail` is the shard, whose chore should be woken to split it.
+    UNSETTLED = "Unsettled"  # Background work must end before the shard is converted.
     MOVE_OVER = "MoveOver"
 
 

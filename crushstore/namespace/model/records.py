@@ -241,6 +241,13 @@ class Listing[Listed: Brief](Record):
     next_after: str | None  # The next page's `after`. None on the last page.
 
 
+class FolderListing(Record):
+    """A page of keys, in order. A subfolder's ends in a slash, and has no head if the folder is only implied."""
+
+    entries: list[tuple[str, Head | None]]
+    next_after: str | None
+
+
 class VersionListing(Record):
     versions: list[Version]  # By key, then newest first, with delete markers.
     prefixes: list[str]

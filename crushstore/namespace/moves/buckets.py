@@ -8,26 +8,20 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.catalogs import NoteBucketId
 from crushstore.namespace.calls.moves import (
     CreateShard,
-    ExportRecords,
     Fence,
-    ImportRecords,
     IsShardEmpty,
-    IsSplitWorthwhile,
     Verdict,
-    WatchShard,
 )
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo, BucketSettings
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import check_bucket_name
-from crushstore.namespace.model.objects import BUCKET_IDS, first_shards, shard_end, shard_name, shard_names
-from crushstore.namespace.model.records import Usage
+from crushstore.namespace.model.objects import BUCKET_IDS, first_shards, shard_name, shard_names
 from crushstore.namespace.moves.protocol import Move
 from crushstore.namespace.routing.patience import Patience
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Session, Table
+from crushstore.placement.features import Feature
 from crushstore.tasks import gather_all
-
-_CATCH_UP_ROUNDS = 1000
 
 
 def _check_settings(old: BucketSettings, new: BucketSettings) -> None:
@@ -64,6 +58,8 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
         await _require_free(session, name)
         bucket_id, lows = client.environment.random.getrandbits(63), first_shards(session.tuning.shards)
         info = BucketInfo(FORMAT, name, bucket_id, owner, client.environment.time_ns(), settings, lows, 1)
+        if Feature.FOLDERS in client.map.features:
+            info = replace(info, hashed_from=None)
         try:
             async with Move(session, shard_names(info), changes_bucket=True) as move:
                 await gather_all(
@@ -80,7 +76,7 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
 
 
 async def _fence_all(move: Move, table: Table, in_order: bool) -> None:
-    await move.fence(table.generation, dict.fromkeys(table.names, Fence(move.id, whole=True)), in_order=in_order)
+    await move.fence(table, dict.fromkeys(table.names, Fence(move.id, whole=True)), in_order=in_order)
 
 
 async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings]) -> None:
@@ -111,65 +107,3 @@ async def remove_bucket(route: Route) -> None:
     await route.retrying(attempt)
     route.session.tables.pop(route.info.name, None)
     await client.call(BUCKET_IDS, NoteBucketId(route.info.id, False))
-
-
-async def split_shard(route: Route, low: int) -> None:
-    """Give the upper half of a shard to a new one. If anything is in the way it gives up, to be tried again."""
-    try:
-        await _split(route, low)
-    except MethodError as error:
-        if error.code not in (*Signal, Code.NO_SUCH_BUCKET):
-            raise
-
-
-async def _split(route: Route, low: int) -> None:
-    client, info, limit = route.client, route.info, route.session.tuning.batch_records
-    high = shard_end(info, low)
-    middle = (low + high) // 2
-    old, new = shard_name(info.id, low), shard_name(info.id, middle)
-    position, usage = 0, Usage()
-
-    async def copy(start: bytes | None) -> bytes | None:
-        """Copy a batch of all records, or of the changed ones. None means that there were no more."""
-        nonlocal position, usage
-        batch = await client.call(old, ExportRecords(watch, start, position, limit))
-        usage = await client.call(new, ImportRecords(move.id, batch.records, batch.sequence))
-        if start is None:
-            position = batch.position
-        return batch.rest
-
-    async with Move(route.session, [new], changes_bucket=True) as move:
-        if not await client.call(new, CreateShard(info, middle, move.id)):
-            return
-        watch = await client.call(old, WatchShard(move.id, middle))
-        start: bytes | None = b""
-        while start is not None:
-            start = await copy(start)
-        for _ in range(_CATCH_UP_ROUNDS):
-            before = position
-            await copy(None)
-            if position - before < limit // 2 + 1:
-                break
-        if not await client.call(old, IsSplitWorthwhile(usage.shard_bytes)):
-            return
-        await _fence_latest(route, move, info.id, low, high)
-        while await copy(None):
-            pass
-        shards = tuple(sorted((*route.info.shards, middle)))
-        after = replace(route.info, shards=shards, generation=route.info.generation + 1)
-        await move.commit(Verdict(True, info=after, handed_over=usage))
-
-
-async def _fence_latest(route: Route, move: Move, bucket_id: int, low: int, high: int) -> None:
-    """Fence every shard. Others may have split during the copy, which does not make it worthless."""
-    while True:
-        await route.refresh()
-        if route.info.id != bucket_id or shard_end(route.info, low) != high:
-            raise refusal(Signal.MOVE_OVER, "the shard is no longer the one that was copied")
-        try:
-            await _fence_all(move, route.table, True)
-            return
-        except MethodError as error:
-            # A fence on any shard holds the generation still, so this comes only before the move has one.
-            if error.code != Signal.OTHER_GENERATION:
-                raise

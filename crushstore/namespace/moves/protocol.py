@@ -26,7 +26,7 @@ from crushstore.namespace.calls.moves import (
 from crushstore.namespace.model.codes import Signal, refusal
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.routing.patience import Patience, finish, settle
-from crushstore.namespace.routing.session import Begun, Session
+from crushstore.namespace.routing.session import Begun, Session, Table
 from crushstore.tasks import gather_all, ignore
 
 _QUEUE_SECONDS = 1.0
@@ -44,6 +44,7 @@ class Move:
         self._parcel_bytes = 0
         self._in_a_series = False
         self._settled = False
+        self._waits = True
         self._timer: asyncio.TimerHandle | None = None
 
     def _begin(self, shards: list[str]) -> Begun:
@@ -85,13 +86,13 @@ class Move:
         ignore(self._client.call(self.id.home, RenewMove(self.id.number)))
         self._schedule()
 
-    async def fence(self, generation: int, fences: dict[str, Fence], *, in_order: bool) -> None:
+    async def fence(self, table: Table, fences: dict[str, Fence], *, in_order: bool) -> None:
         """Fence the shards all at once, which is quick, or in order, which may wait for other moves.
 
         Two moves that each got some of their shards would wait for each other, so the quick way raises `FENCED`.
         """
         self._shards += [shard for shard in fences if shard not in self._shards]
-        calls = [(shard, FenceShard(generation, fence)) for shard, fence in sorted(fences.items())]
+        calls = [(shard, FenceShard(table.stamps[shard], fence)) for shard, fence in sorted(fences.items())]
         if not in_order:
             await gather_all(self._client.call(shard, call) for shard, call in calls)
             return
@@ -119,7 +120,9 @@ class Move:
         for shard, batch in batches.items():
             self._parcels.setdefault(shard, []).extend(batch)
 
-    async def commit(self, verdict: Verdict | None = None) -> None:
+    async def commit(self, verdict: Verdict | None = None, *, wait: bool = True) -> None:
+        """Unless it is to `wait`, it returns at the decision. Its fences keep everyone from seeing it unfinished."""
+        self._waits = wait
         verdict = msgspec.structs.replace(verdict or Verdict(True), shards=self._shards, parcels=self._parcels)
         if self._in_a_series:
             # The next move's record is synced with this decision. If none comes, its home's chore aborts it.
@@ -137,6 +140,8 @@ class Move:
             if commits and not verdict.commit:
                 # Our commit was recorded although we never heard so. Only the record's verdict may reach a shard.
                 await settle(self._client, self.id, None, limit)
+            elif commits and not self._waits:
+                self._session.in_background(finish(self._client, self.id, verdict, limit))
             else:
                 await finish(self._client, self.id, verdict if commits else Verdict(False, self._shards), limit)
         return commits

@@ -8,13 +8,18 @@ from contextlib import ExitStack, aclosing
 from msgspec.structs import replace
 
 from crushstore.namespace.calls.files import GetFile, GetHead
-from crushstore.namespace.calls.moves import Fence, Parcel, ReadParcels
+from crushstore.namespace.calls.folders import AddMovesHints, RenameFile
+from crushstore.namespace.calls.moves import Fence, Parcel, ReadParcels, Verdict
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.actors import Action
+from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import KEY_BYTES, shared_key, twin_of
+from crushstore.namespace.model.paths import folders_above
 from crushstore.namespace.model.records import Details, Found, Head
+from crushstore.namespace.model.renaming import is_file_renamed
+from crushstore.namespace.moves.prefixes import plan_exchange
 from crushstore.namespace.moves.protocol import Move
 from crushstore.namespace.routing.links import drop_link
 from crushstore.namespace.routing.quota import check_room
@@ -31,21 +36,33 @@ def _is_folder(name: bytes) -> bool:
 
 
 Check = Callable[[str, str, Head], object]
+Alike = Callable[[], bool]
 
 
 class _Names:
     """One attempt at a move of names. A name is a key or, if it ends in a slash, everything under it."""
 
     def __init__(
-        self, route: Route, table: Table, names: Iterable[bytes], sources: Iterable[bytes], check: Check | None = None
+        self,
+        route: Route,
+        table: Table,
+        names: Iterable[bytes],
+        sources: Iterable[bytes],
+        check: Check | None = None,
+        exchanged: BucketInfo | None = None,
     ) -> None:
+        """With `exchanged`, the two names are folders that change prefixes, and only their own heads move."""
+        self._exchanged = exchanged
+        self._implied: set[bytes] = set()  # The folders that the move makes.
+        self._headed: set[bytes] = set()  # Those that get a head, and so need no hint.
         self._check = check
         # A route of its own keeps to this table, whatever other calls on the bucket learn meanwhile.
         self.route = Route(route.session, table, None, route.actor)
         self._table = table
         self._names = {name: self._shards(name) for name in names}
         self._sources = list(sources)
-        self.move = Move(route.session, list(dict.fromkeys(itertools.chain(*self._names.values()))))
+        shards = list(dict.fromkeys(itertools.chain(*self._names.values())))
+        self.move = Move(route.session, shards, changes_bucket=exchanged is not None)
         self._slots = asyncio.Semaphore(_PARALLEL_SHARDS)
         self._copied_bytes = 0
 
@@ -61,11 +78,31 @@ class _Names:
             for shard in shards:
                 fence = fences.setdefault(shard, Fence(self.move.id, action=action, actor=self.route.actor))
                 (fence.prefixes if _is_folder(name) else fence.keys).append(name)
-                if (twin := twin_of(name)) and shard == self.route.shard_of(name):
+                is_home, is_source = shard == self.route.shard_of(name), name in self._sources
+                if is_home and (twin := twin_of(name)):
                     fence.keys.append(twin)
-                if name in self._sources:
-                    (fence.source_prefixes if _is_folder(name) else fence.source_keys).append(name)
-        await self.move.fence(self._table.generation, fences, in_order=in_order)
+                if is_home and not is_source and self._table.info.by_folder:
+                    fence.targets.append(name)
+                if is_source and _is_folder(name) and not self._exchanged:
+                    fence.source_prefixes.append(name)
+                elif is_source and is_home:
+                    fence.source_keys.append(name)
+        for fence in fences.values() if self._exchanged else ():
+            fence.exchange = fence.prefixes[0], fence.prefixes[1]
+        await self.move.fence(self._table, fences, in_order=in_order)
+
+    async def commit(self) -> None:
+        hints: dict[str, list[bytes]] = {}
+        for folder in sorted(self._implied - self._headed):
+            hints.setdefault(self.route.shard_of(folder), []).append(folder)
+        client, limit = self.route.client, self.route.session.tuning.batch_records
+        while hints:
+            await gather_all(client.call(at, AddMovesHints(self.move.id, each[:limit])) for at, each in hints.items())
+            hints = {shard: folders[limit:] for shard, folders in hints.items() if len(folders) > limit}
+        is_small = self._table.info.settings.versioning == "off" and not any(map(_is_folder, self._names))
+        await self.move.commit(Verdict(True, info=self._exchanged), wait=not is_small)
+        if self._exchanged:
+            self.route.session.adopt(self._exchanged)
 
     async def _first(self, shard: str, start: bytes | None, end: bytes) -> Parcel | None:
         while start is not None:
@@ -130,6 +167,9 @@ class _Names:
             self._check(parcel.key.decode(), key.decode(), parcel.file.head)
         if parcel.key == source and (posix := parcel.file.head.details.posix):
             posix.ctime_ns = self.route.client.environment.time_ns()
+        if _is_folder(target) and self._table.places.is_by_folder(key):
+            self._implied.update(itertools.takewhile(lambda at: at not in self._implied, folders_above(key, target)))
+            self._headed.update([key] * _is_folder(key))
         return Parcel(key, parcel.file)
 
     async def _carry_shard(self, shard: str, source: bytes, target: bytes) -> int:
@@ -146,19 +186,23 @@ class _Names:
 
     async def carry(self, source: bytes, target: bytes, file: Found | None) -> None:
         """Stage the file `file`, or else the folder, under its new name."""
-        if file:
+        if file := file or (await self.file(source) if self._exchanged else None):
             await self.stage([self._renamed(Parcel(source, file), source, target)])
+        elif self._exchanged and await self.has_files(source):
+            self._implied.add(target)
         elif not _is_folder(source) or not sum(
             await gather_all(self._carry_shard(shard, source, target) for shard in self._table.names)
         ):
             raise refusal(Code.NO_SUCH_KEY, f"{self.path(source)} does not exist")
 
 
-async def rename(route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None) -> int | None:
+async def rename(
+    route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None, alike: Alike | None
+) -> int | None:
     if _is_folder(source) != _is_folder(target):
         raise refusal(Code.INVALID_ARGUMENT, "both names end in a slash, for a folder, or neither does")
     if _is_folder(source):
-        await _rename_folder(route, source, target, may_replace, check)
+        await _rename_folder(route, source, target, may_replace, check, alike)
     elif source == target:
         await route.call(GetHead(0, source))
         if not may_replace:
@@ -174,29 +218,40 @@ async def _rename_file(
     route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None
 ) -> Head | None:
     async def attempt(table: Table, again: bool) -> Head | None:
+        shard = table.shard_of(source)
+        if table.info.by_folder and table.info.settings.versioning == "off" and shard == table.shard_of(target):
+            checked = await route.call_shard(table, shard, GetHead(0, source)) if check else None
+            if check and checked:
+                check(source.decode(), target.decode(), checked)
+            call = RenameFile(0, source, target, may_replace, checked, actor=route.actor)
+            is_done, replaced = await route.call_shard(table, shard, call)
+            if is_done:
+                return replaced
         names = _Names(route, table, [source, target], [source], check)
         async with names.move:
             await names.fence(again)
             file, old, folder = await gather_all(names.file(key) for key in (source, target, target + b"/"))
-            if file and (old or folder) and not may_replace:
-                raise refusal(Code.EXISTS, f"{names.path(target)} already exists")
-            if file and folder:
-                raise refusal(Code.IS_A_FOLDER, f"{names.path(target)} is a folder")
-            if file and old and file.head.link and file.head.file_id == old.head.file_id:
-                return None  # As in POSIX, two names of one file both stay.
+            if file and not is_file_renamed(
+                names.path(target), file.head, old.head if old else None, bool(folder), may_replace
+            ):
+                return None
             await names.carry(source, target, file)
-            await names.move.commit()
+            await names.commit()
         return old.head if old else None
 
     return await route.retrying(attempt)
 
 
-async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None) -> None:
+async def _rename_folder(
+    route: Route, source: bytes, target: bytes, may_replace: bool, check: Check | None, alike: Alike | None
+) -> None:
     if target.startswith(source) and target != source:
         raise refusal(Code.INVALID_ARGUMENT, f"{source.decode()} cannot move into itself")
 
     async def attempt(table: Table, again: bool) -> None:
-        names = _Names(route, table, [source, target], [source], check)
+        whole = check is None or (alike is not None and alike())
+        exchanged = await plan_exchange(route, table, source, target, both_move=False) if whole else None
+        names = _Names(route, table, [source, target], [source], check, exchanged)
         async with names.move:
             await names.fence(again)
             full = await names.has_files(target)
@@ -213,7 +268,7 @@ async def _rename_folder(route: Route, source: bytes, target: bytes, may_replace
             if file:
                 raise refusal(Code.NOT_A_FOLDER, f"{names.path(target[:-1])} is a file")
             await names.carry(source, target, None)
-            await names.move.commit()
+            await names.commit()
 
     await route.retrying(attempt)
 
@@ -230,7 +285,9 @@ async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) 
     pairs = [(one, stems[1] + one[len(stems[0]) :]), (other, stems[0] + other[len(stems[1]) :])]
 
     async def attempt(table: Table, again: bool) -> None:
-        names = _Names(route, table, [name for pair in pairs for name in pair], [one, other], check)
+        whole = check is None and _is_folder(one) and _is_folder(other)
+        exchanged = await plan_exchange(route, table, one, other, both_move=True) if whole else None
+        names = _Names(route, table, [name for pair in pairs for name in pair], [one, other], check, exchanged)
         async with names.move:
             await names.fence(again)
             for source, target in pairs:
@@ -239,7 +296,7 @@ async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) 
                 ):
                     raise refusal(Code.EXISTS, f"{names.path(target)} already exists")
                 await names.carry(source, target, None if _is_folder(source) else await names.file(source))
-            await names.move.commit()
+            await names.commit()
 
     await route.retrying(attempt)
 
@@ -274,7 +331,7 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
             pointer = Head(file_id, 0, "", Details(shared.head.details.owner), now_ns)
             parcels = [Parcel(key, Found(replace(pointer, link=number))) for key, number in links.items()]
             await names.stage([*parcels, Parcel(home, shared)])
-            await names.move.commit()
+            await names.commit()
         return shared.head
 
     return await route.retrying(attempt)

@@ -20,7 +20,7 @@ def _as_seen_by(name: Head, shared: Head) -> Head:
     return shared
 
 
-async def _on_shared[Result](route: Route, call: KeyCall[Result]) -> Result | None:
+async def if_exists[Result](route: Route, call: KeyCall[Result]) -> Result | None:
     try:
         return await route.call(call)
     except MethodError as error:
@@ -31,7 +31,7 @@ async def _on_shared[Result](route: Route, call: KeyCall[Result]) -> Result | No
 
 async def shared_head(route: Route, name: Head) -> Head | None:
     """None means that the file has lost its last name since `name` was read."""
-    shared = await _on_shared(route, GetHead(0, shared_key(name.file_id)))
+    shared = await if_exists(route, GetHead(0, shared_key(name.file_id)))
     return shared and _as_seen_by(name, shared)
 
 
@@ -53,7 +53,7 @@ async def resolve_file(route: Route, call: GetFile, found: Found) -> Found:
     while found.head.link:
         _check_progress(call.key, found.head, last)
         last = found.head
-        if shared := await _on_shared(route, GetFile(0, shared_key(last.file_id))):
+        if shared := await if_exists(route, GetFile(0, shared_key(last.file_id))):
             _as_seen_by(last, shared.head)
         found = shared or await route.call(call)
     return found

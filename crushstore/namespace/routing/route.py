@@ -1,23 +1,22 @@
-"""Takes a call to its shard, past fences, old settings and quota counts."""
+"""Takes a call to its shard, past fences, old settings, missing hints and quota counts."""
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
 from crushstore.errors import MethodError
-from crushstore.namespace.calls.files import KeyCall, ShardCall
+from crushstore.namespace.calls.files import KeyCall, ReserveBlob, ShardCall
+from crushstore.namespace.calls.folders import AddHint, RedeemTicket, ReleaseBlob, Ticket, WakeShard
 from crushstore.namespace.calls.usage import GetUsage
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
-from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.patience import Patience
 from crushstore.namespace.routing.quota import share_room
 from crushstore.namespace.routing.session import Session, Table
-from crushstore.tasks import gather_all
+from crushstore.tasks import gather_all, ignore
 
 Guard = Callable[[BucketInfo], object]
 _SIGNALS = frozenset(signal.value for signal in Signal if signal is not Signal.LINKED)
@@ -49,8 +48,7 @@ class Route:
             self.table = table
 
     def shard_of(self, key: bytes) -> str:
-        table = self.table
-        return table.names[bisect_right(table.lows, key_hash(key)) - 1]
+        return self.table.shard_of(key)
 
     async def call[Result](self, call: KeyCall[Result]) -> Result:
         patience, has_queued = None, False
@@ -59,12 +57,12 @@ class Route:
             call.actor = self.actor
         while True:
             table = self.table
-            call.generation = table.generation
-            shard = table.names[bisect_right(table.lows, key_hash(call.key)) - 1]
+            shard = table.shard_of(call.key)
+            call.generation = table.stamps[shard]
             try:
                 return await self.client.call(shard, call)
             except MethodError as error:
-                if error.code not in _SIGNALS:
+                if error.code not in _SIGNALS and not self._is_reserved_elsewhere(error, table, call.key):
                     raise
                 signal = error
             finally:
@@ -72,6 +70,9 @@ class Route:
                     counting.release()
                     counting = None
             patience = patience or Patience(self.session)
+            if signal.code == Code.UPLOAD_EXPIRED:
+                await self._reserve_again(call.key, signal.detail)
+                continue
             if signal.code != Signal.COUNT_USAGE:
                 await self._overcome(signal, shard, table, patience)
                 continue
@@ -90,9 +91,24 @@ class Route:
                 raise
             counting = table.counting
 
+    def _is_reserved_elsewhere(self, error: MethodError, table: Table, key: bytes) -> bool:
+        reservation = self.session.reservations.get(error.detail) if error.code == Code.UPLOAD_EXPIRED else None
+        return reservation is not None and reservation.place != table.places.of_path(key)
+
+    async def _reserve_again(self, key: bytes, blob: bytes) -> None:
+        """The key's place has changed under a writer. Its chunks are whole only if the old reservation still stands."""
+        reservation = self.session.reservations.pop(blob)
+        old = reservation.place
+        place = await self.call(ReserveBlob(0, key, blob, reservation.count, 0, False))
+        reservation.place = old if place is None else place
+        if reservation.place == old:
+            raise refusal(Code.UPLOAD_EXPIRED, "the file's folder was renamed twice while it was written. Write again")
+        await self.retrying(lambda table, _: self.call_shard(table, table.shard_at(old), ReleaseBlob(0, old, blob)))
+        self.session.reservations[blob] = reservation
+
     async def call_shard[Result](self, table: Table, shard: str, call: ShardCall[Result]) -> Result:
         """Call one shard of `table`, waiting out fences. Use it under `retrying`, which handles a newer table."""
-        call.generation = table.generation
+        call.generation = table.stamps[shard]
         patience = None
         while True:
             try:
@@ -105,8 +121,8 @@ class Route:
 
     async def read_shards[Result](self, table: Table, calls: Mapping[str, ShardCall[Result]]) -> list[Result]:
         """`call_shard` on many at once. It makes no task for each, and waits out fences one after another."""
-        for call in calls.values():
-            call.generation = table.generation
+        for shard, call in calls.items():
+            call.generation = table.stamps[shard]
         answers = await asyncio.gather(
             *map(self.client.call, calls, calls.values(), strict=True), return_exceptions=True
         )
@@ -140,6 +156,12 @@ class Route:
             if info.generation < table.generation:
                 await patience.pause()
             self._use(self.session.adopt(info))
+            if shard is None and info.generation == table.generation:
+                await self.refresh()  # The shard has split, and knows nothing of the others that have.
+        elif signal.code == Signal.UNHINTED:
+            await self._hint(msgspec.msgpack.decode(signal.detail, type=Ticket), patience)
+        elif signal.code == Signal.BUSY:
+            ignore(self.client.call(signal.detail.decode(), WakeShard()))
         elif signal.code == Signal.NO_SHARD:
             await self.refresh()
             if self.info.id == table.info.id:
@@ -149,6 +171,27 @@ class Route:
                 )
         else:
             await patience.pause()
+
+    async def _hint(self, first: Ticket, patience: Patience) -> None:
+        """Hint a folder and, from the top down, each above it that lacks a hint. `routing/hints.py` has the rest."""
+        tickets = [first]
+        while tickets:
+            patience.check()
+            table, folder = self.table, tickets[-1].folder
+            shard = table.shard_of(folder)
+            try:
+                await self.client.call(shard, AddHint(table.stamps[shard], folder))
+            except MethodError as error:
+                if error.code == Signal.UNHINTED:
+                    tickets.append(msgspec.msgpack.decode(error.detail, type=Ticket))
+                elif error.code in _SIGNALS:
+                    await self._overcome(error, shard, table, patience)
+                else:
+                    raise
+            else:
+                # The next call follows this one to that shard. If it gets there first, it is only refused again.
+                ticket = tickets.pop()
+                ignore(self.client.call(ticket.shard, RedeemTicket(ticket)))
 
     async def shard_usage(self, table: Table) -> list[Usage]:
         return await gather_all(self.call_shard(table, shard, GetUsage(0)) for shard in table.names)

@@ -1,7 +1,10 @@
 """What all of one client's buckets share: ids, holds, budgets and cached settings."""
 
 import asyncio
+import weakref
+from bisect import bisect_left, bisect_right
 from collections.abc import Coroutine
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from crushstore.client import Client
@@ -11,23 +14,48 @@ from crushstore.namespace.calls.moves import MoveId
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.objects import REGISTRY, shard_names
+from crushstore.namespace.model.objects import FOLDER_PLACES, REGISTRY, shard_names
+from crushstore.namespace.model.places import Places, merged, stamp_of
 from crushstore.namespace.routing.holds import Holds
 from crushstore.namespace.routing.tuning import Tuning
 from crushstore.tasks import ignore
 
 
 class Table:
-    """One generation of a bucket, with its shards' names worked out."""
+    """What is known of a bucket at one time, with its shards' names worked out."""
 
-    __slots__ = ("counting", "generation", "info", "lows", "names")
+    __slots__ = ("counting", "generation", "info", "is_clustered", "lows", "names", "places", "stamps")
 
     def __init__(self, info: BucketInfo) -> None:
         self.info = info
         self.generation = info.generation
         self.lows = info.shards
         self.names = shard_names(info)
+        self.stamps = {name: stamp_of(info, low) for name, low in zip(self.names, self.lows, strict=True)}
+        self.places = Places(info)
         self.counting = asyncio.Lock()
+        self.is_clustered = False  # The last long page of a listing came from few folders.
+
+    def shard_at(self, place: int) -> str:
+        return self.names[bisect_right(self.lows, place) - 1]
+
+    def shard_of(self, path: bytes) -> str:
+        return self.names[bisect_right(self.lows, self.places.of_path(path)) - 1]
+
+    def shards_of_folder(self, folder: bytes) -> dict[str, float]:
+        """Those that have the names in a folder, each with its share of them."""
+        low = self.places.of_folder(folder)
+        first, past = bisect_right(self.lows, low), bisect_left(self.lows, low + FOLDER_PLACES)
+        cuts = (low, *self.lows[first:past], low + FOLDER_PLACES)
+        return {name: (cuts[at + 1] - cuts[at]) / FOLDER_PLACES for at, name in enumerate(self.names[first - 1 : past])}
+
+
+@dataclass
+class Reservation:
+    """Where a blob that is being written is queued as garbage, and for how many chunks."""
+
+    place: int
+    count: int
 
 
 class Begun(NamedTuple):
@@ -49,6 +77,8 @@ class Session:
         self.read_ahead_bytes = tuning.total_chunks * tuning.chunk_bytes
         self.page_turn = asyncio.Lock()
         self.helping: set[MoveId] = set()
+        self.retiring: set[bytes] = set()  # Folders whose stale hints are being dropped.
+        self.reservations: weakref.WeakValueDictionary[bytes, Reservation] = weakref.WeakValueDictionary()
         self.spare_moves: list[Begun] = []
         self.last_move_at = float("-inf")
         self._id = client.environment.random.getrandbits(62) + 2
@@ -61,7 +91,9 @@ class Session:
 
     def adopt(self, info: BucketInfo) -> Table:
         table = self.tables.get(info.name)
-        if table is None or table.info.id != info.id or table.generation < info.generation:
+        if table and table.info.id == info.id:
+            info = merged(table.info, info)
+        if table is None or table.info is not info:
             table = self.tables[info.name] = Table(info)
         return table
 

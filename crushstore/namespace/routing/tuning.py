@@ -15,6 +15,7 @@ class Tuning:
     page_runs: int = 256
     compact_runs: int = 128  # In one chunk's worth of a file.
     batch_records: int = 256  # In one step of a move, a sweep or a collection.
+    large_folder_keys: int = 32  # A folder with this many is renamed without moving them.
     verdict_bytes: int = 48 << 10  # What a move may carry in its own record.
     stall_seconds: float = 4.0  # A move that is silent for this long may be aborted.
     fence_seconds: float = 120.0  # How long a call waits for other clients' moves.

@@ -57,6 +57,7 @@ def _renew_details(slot: Slot, new: Head, call: FlushFile, content: Content) -> 
 def _unborn(slot: Slot, file_id: int, details: Details) -> Head:
     if slot.current() or slot.twin():
         raise refusal(Code.EXISTS, f"{slot} already exists")
+    slot.require_hinted()
     rules.check_lockable(slot, details)
     rules.check_size(slot, details)
     return Head(file_id, 0, "", details)

@@ -17,14 +17,16 @@ from crushstore.namespace.calls.moves import (
     Verdict,
 )
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.paths import BENEATH, PAST
 from crushstore.namespace.routing.tuning import Tuning
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.shard import garbage
-from osd.methods.shard.kinds import HEAD, STAGED, STATE, decode_head, kinds_that_are
+from osd.methods.shard.folders.conversion import give_up_converted, require_settled, take_in_converted
+from osd.methods.shard.kinds import HEAD, STAGED, STATE, UPLOAD, decode_head, kinds_that_are
 from osd.methods.shard.slot import Slot
 from osd.methods.shard.state import (
     CHORE,
-    PAST,
     Shard,
     State,
     covers,
@@ -44,6 +46,7 @@ def _conflict(one: Fence, other: Fence) -> bool:
     return (
         one.whole
         or other.whole
+        or bool(one.exchange and other.exchange)
         or any(covers(other, key) for key in one.keys)
         or any(overlaps(other, prefix) for prefix in one.prefixes)
     )
@@ -70,9 +73,20 @@ def describe_shard(stored: StoredObject, call: DescribeShard) -> BucketInfo | No
     return shard.state.info if shard and shard.state.phase == "serving" else None
 
 
+def _check_fence(shard: Shard, fence: Fence) -> None:
+    for target in fence.targets:
+        Slot(shard, target).require_hinted()
+    if fence.converts:
+        require_settled(shard)
+    for folder in fence.prefixes if fence.needs_empty else ():
+        if any(shard.scan(kind + folder + BENEATH, kind + folder + PAST, 1) for kind in (HEAD, UPLOAD)):
+            raise refusal(Code.NOT_EMPTY)
+
+
 @shard_method
 def fence_shard(shard: Shard, call: FenceShard) -> None:
     shard.admit(call.generation, lambda other: _conflict(call.fence, other))
+    _check_fence(shard, call.fence)
     shard.put(fence_record(call.fence.move), encode(call.fence))
     shard.fences.append(call.fence)
     shard.wake_chore()
@@ -91,11 +105,11 @@ def read_parcels(shard: Shard, call: ReadParcels) -> Parcels:
     shard.fence_of(call.move)
     parcels: list[Parcel] = []
     size = 0
-    rows = shard.stored.scan(HEAD + call.start, HEAD + call.end, call.limit)
+    rows = shard.scan(HEAD + call.start, HEAD + call.end, call.limit)
     for record, value in rows:
         if size > _PARCEL_BYTES:
             return Parcels(parcels, record[1:])
-        if shard.owns(record):
+        if shard.holds(record):
             file = Slot(shard, record[1:]).whole(decode_head(value))
             parcels.append(Parcel(record[1:], file))
             size += len(value) + len(file.body) + sum(map(len, file.pages.values()))
@@ -110,21 +124,20 @@ def stage_parcels(shard: Shard, call: StageParcels) -> None:
 
 def _stage(shard: Shard, move: MoveId, parcels: list[Parcel]) -> None:
     for parcel in parcels:
-        slot, file = Slot(shard, parcel.key), parcel.file
-        head = file.head
-        head.body = slot.store(file.body) if file.body else 0
-        head.pages = tuple(replace(page, body=slot.store(file.pages[page.body])) for page in head.pages)
+        slot = Slot(shard, parcel.key)
+        head = slot.adopt(parcel.file)
         if parcel.copied:
             garbage.consume(shard, slot.suffix, head.runs)
             slot.give_runs(head, head.runs, Tuning.page_runs)
-        head.sequence = 0
         shard.put(_staged(move) + parcel.key, bytes([parcel.copied]) + encode(head))
 
 
 def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
     """Take away some of the heads that have moved. True means that none is left."""
+    if fence.converts:
+        return give_up_converted(shard, fence, limit)
     for prefix in fence.source_prefixes:
-        rows = shard.stored.scan(HEAD + prefix, HEAD + prefix + PAST, limit)
+        rows = shard.scan(HEAD + prefix, HEAD + prefix + PAST, limit)
         for record, value in rows:
             if shard.spent:
                 return False
@@ -132,19 +145,21 @@ def _vacate(shard: Shard, fence: Fence, limit: int) -> bool:
         if len(rows) == limit:
             return False
     for key in fence.source_keys:
-        if head := shard.stored.get(HEAD + key):
+        if head := shard.stored.get(shard.as_stored(HEAD + key)):
             _vacate_head(shard, fence, HEAD + key, head)
     return True
 
 
 def _vacate_head(shard: Shard, fence: Fence, record: bytes, value: bytes) -> None:
-    if shard.owns(record):
+    if shard.holds(record):
         Slot(shard, record[1:], fence).delete_current(decode_head(value), moved=True)
     else:
-        shard.delete(record)
+        shard.delete(shard.as_stored(record))
 
 
 def _unstage(shard: Shard, fence: Fence, commit: bool, limit: int) -> bool:
+    if fence.converts:
+        return take_in_converted(shard, fence, commit, limit)
     prefix = _staged(fence.move)
     rows = shard.stored.scan(prefix, past(prefix), limit)
     for record, value in rows:
@@ -162,9 +177,16 @@ def _unstage(shard: Shard, fence: Fence, commit: bool, limit: int) -> bool:
 
 
 def _change_bucket(shard: Shard, info: BucketInfo, verdict: Verdict) -> None:
-    high = shard.high
-    # A shard that joins has seen no folder move, so all start afresh. No listing spans two generations.
-    shard.save_state(replace(shard.state, info=info, phase="removed" if verdict.removes else "serving", folder_moves=0))
+    high, state = shard.high, shard.state
+    # No listing spans two generations, so each starts afresh. A shard that a split makes inherits its parent's count.
+    folder_moves = state.folder_moves if verdict.handed_over and info.by_folder else 0
+    if info.prefixes != state.info.prefixes:
+        shard.hints.forget_paths()
+    if info.hashed_from != state.info.hashed_from:
+        shard.watch = None  # It went by the places that keys had.
+    shard.save_state(
+        replace(state, info=info, phase="removed" if verdict.removes else "serving", folder_moves=folder_moves)
+    )
     if shard.high < high and verdict.handed_over:
         shard.save_state(replace(shard.state, strays=True))
         shard.add_usage(verdict.handed_over, -1)

@@ -13,16 +13,17 @@ from crushstore.namespace.calls.files import (
     ReserveBlob,
     UpdateHead,
 )
+from crushstore.namespace.calls.folders import ReleaseBlob
 from crushstore.namespace.calls.usage import GetUsage
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.garbage import ChunkRange
-from crushstore.namespace.model.names import key_hash
+from crushstore.namespace.model.places import Places
 from crushstore.namespace.model.records import Condition, Deleted, Found, Head, Usage, Written
 from osd.methods.dispatch import StoredObject, method
 from osd.methods.shard import garbage, rules
-from osd.methods.shard.kinds import BODY, HEAD, decode_head
+from osd.methods.shard.kinds import BODY, HEAD, STATE, decode_head
 from osd.methods.shard.slot import Slot, enter
-from osd.methods.shard.state import UNSAVED_PUTS, Shard, narrow_read, shard_method
+from osd.methods.shard.state import UNSAVED_PUTS, Shard, State, narrow_read, shard_method
 
 
 @narrow_read
@@ -40,9 +41,11 @@ def get_file(shard: Shard, call: GetFile) -> Found:
 
 @method
 def read_listed_file(stored: StoredObject, call: ReadListedFile) -> bytes:
-    head = decode_head(value) if (value := stored.get(HEAD + call.key)) else None
-    if head and head.etag == call.etag and head.is_inline:
-        body = stored.get(BODY + head.body.to_bytes(8) + key_hash(call.key).to_bytes(4))
+    state = stored.get(STATE)
+    places = Places(msgspec.msgpack.decode(state, type=State).info) if state else None
+    head = decode_head(value) if places and (value := stored.get(HEAD + places.paths.stored(call.key))) else None
+    if places and head and head.etag == call.etag and head.is_inline:
+        body = stored.get(BODY + head.body.to_bytes(8) + places.of_path(call.key).to_bytes(4))
         if body is not None:
             return body
     raise refusal(Code.PRECONDITION_FAILED, "this shard does not hold that file as it was listed")
@@ -63,6 +66,8 @@ def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: i
     old = slot.current()
     if condition:
         rules.check_condition(slot, old, condition)
+    if old is None:
+        slot.require_hinted()
     rules.check_size(slot, head.details)
     if head.details.retention or head.details.legal_hold is not None:
         rules.check_lockable(slot, head.details)
@@ -122,7 +127,7 @@ def update_head(shard: Shard, call: UpdateHead) -> Head:
 
 
 @shard_method
-def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
+def reserve_blob(shard: Shard, call: ReserveBlob) -> int:
     # A fence on the key does not stop this: a move that copies writes chunks for the keys that it has fenced.
     shard.admit(call.generation)
     slot = Slot(shard, call.key)
@@ -132,6 +137,13 @@ def reserve_blob(shard: Shard, call: ReserveBlob) -> None:
         shard.require_room(call.size - slot.replaced_bytes(slot.current()))
     chunks = ChunkRange(call.blob, 0, call.count, call.size)
     garbage.queue_uncommitted(shard, slot.suffix, call.blob, [chunks], reserved=True)
+    return int.from_bytes(slot.suffix)
+
+
+@shard_method
+def release_blob(shard: Shard, call: ReleaseBlob) -> None:
+    shard.admit(call.generation)
+    garbage.take_reservation(shard, call.place.to_bytes(4), call.blob)
 
 
 @shard_method

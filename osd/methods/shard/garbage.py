@@ -74,11 +74,16 @@ def is_uncommitted(record: bytes) -> bool:
 def reservation(shard: Shard, suffix: bytes, name: bytes) -> Entry:
     entry = get_entry(shard, GARBAGE + name + suffix)
     if entry is None or not entry.reserved:
-        raise refusal(Code.UPLOAD_EXPIRED, "the write was silent for so long that its data was collected. Write again")
+        message = "the write was silent for so long that its data was collected. Write again"
+        raise refusal(Code.UPLOAD_EXPIRED, message, name)
     return entry
+
+
+def take_reservation(shard: Shard, suffix: bytes, name: bytes) -> None:
+    remove_entry(shard, GARBAGE + name + suffix, reservation(shard, suffix, name))
 
 
 def consume(shard: Shard, suffix: bytes, runs: Iterable[Run]) -> None:
     """Take new runs' reservations out of the queue. One that the collector has seized can never be committed."""
     for name in dict.fromkeys(run.reservation for run in runs):
-        remove_entry(shard, GARBAGE + name + suffix, reservation(shard, suffix, name))
+        take_reservation(shard, suffix, name)

@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from crushstore.namespace.model.garbage import Entry, decode_entry
-from crushstore.namespace.model.names import ROOT_ID, key_hash
+from crushstore.namespace.model.names import ROOT_ID
+from crushstore.namespace.model.places import Places, place_by_folder
 from crushstore.namespace.model.records import Head, Part, Usage
 from crushstore.namespace.model.trash import Trashed
 
@@ -16,13 +17,14 @@ VERSION = b"v"  # key NUL sequence, newest first: an older version, or a delete 
 NULL = b"n"  # key: where among the versions the null one is.
 UPLOAD = b"m"  # key NUL upload: a multipart upload.
 PART = b"p"  # key NUL upload number: one of its parts.
-BODY = b"b"  # number, key hash: a small file's bytes, or a page of runs.
-GARBAGE = b"g"  # id, key hash: a garbage entry.
-LATE = b"l"  # id, key hash: a reservation that was collected, and will be once more.
-TRASH = b"z"  # sequence, key hash: a head that was deleted or replaced.
+HINT = b"d"  # folder: there may be keys under it.
+BODY = b"b"  # number, place: a small file's bytes, or a page of runs.
+GARBAGE = b"g"  # id, place: a garbage entry.
+LATE = b"l"  # id, place: a reservation that was collected, and will be once more.
+TRASH = b"z"  # sequence, place: a head that was deleted or replaced.
 PRESERVED = b"x"  # key NUL snapshot: the head that it sees, with a body and pages of its own.
 CHANGED = b"y"  # snapshot key: the key has changed since.
-WAITING = b"w"  # snapshot sequence, key hash: a garbage entry for chunks that it sees.
+WAITING = b"w"  # snapshot sequence, place: a garbage entry for chunks that it sees.
 FENCE = b"f"  # move: its fence.
 STAGED = b"t"  # move key: a head that the move has staged.
 STATE = b"s"
@@ -60,23 +62,33 @@ def waiting_usage(entry: Entry) -> Usage:
     return Usage(snapshot_bytes=entry.size)
 
 
+def head_with_bodies(value: bytes, renumber: Callable[[int], int]) -> bytes:
+    head = decode_head(value)
+    head.body = head.body and renumber(head.body)
+    head.pages = tuple(msgspec.structs.replace(page, body=renumber(page.body)) for page in head.pages)
+    return msgspec.msgpack.encode(head)
+
+
 @dataclass(frozen=True)
 class Kind:
-    # Where the record's name has its key, or that key's hash. A split hands such records over with their key.
-    place: Literal["key", "key before NUL", "key after snapshot", "hash at end", "shard's own"]
+    # Where the record's name has its key, or that key's place. Splits and conversions move it with its key.
+    place: Literal["key", "key before NUL", "key after snapshot", "hash at end", "folder", "shard's own"]
     # "refused": a bucket that has one under a user's key cannot be removed. "swept": the sweep undoes it.
     # "dropped": the sweep deletes it. "awaited": the shard stays until it is gone. "follows": it goes with its owner.
     on_removal: Literal["refused", "swept", "dropped", "awaited", "follows"]
     # What a value adds to the ledger, so that a split can count what it hands over.
     usage: Callable[[bytes], Usage] | None = None
+    # The value with other numbers for the bodies that it names, so that a conversion can take those along.
+    with_bodies: Callable[[bytes, Callable[[int], int]], bytes] | None = None
 
 
 KINDS = {
-    HEAD: Kind("key", "refused", lambda value: head_usage(decode_head(value))),
-    VERSION: Kind("key before NUL", "refused", lambda value: head_usage(decode_head(value))),
+    HEAD: Kind("key", "refused", lambda value: head_usage(decode_head(value)), head_with_bodies),
+    VERSION: Kind("key before NUL", "refused", lambda value: head_usage(decode_head(value)), head_with_bodies),
     NULL: Kind("key", "follows"),
     UPLOAD: Kind("key before NUL", "swept"),
     PART: Kind("key before NUL", "follows", lambda value: part_usage(decode_part(value))),
+    HINT: Kind("folder", "dropped"),
     BODY: Kind("hash at end", "follows"),
     GARBAGE: Kind("hash at end", "awaited", lambda value: decode_entry(value).usage),
     LATE: Kind("hash at end", "awaited"),
@@ -107,9 +119,12 @@ def key_of_record(record: bytes) -> bytes | None:
     return None
 
 
-def hash_of_record(record: bytes) -> int | None:
-    """The hash of the key that a record belongs to. None if it belongs to the shard itself."""
-    if KINDS[record[:1]].place == "hash at end":
-        return int.from_bytes(record[-4:])
+def place_of_record(places: Places, record: bytes) -> int | None:
+    """The place of the key that a record belongs to. None if it belongs to the shard itself."""
+    match KINDS[record[:1]].place:
+        case "hash at end":
+            return int.from_bytes(record[-4:])
+        case "folder":
+            return place_by_folder(record[1:])
     key = key_of_record(record)
-    return None if key is None else key_hash(key)
+    return None if key is None else places.of_key(key)

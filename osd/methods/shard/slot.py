@@ -6,34 +6,39 @@ from msgspec.structs import replace
 
 from crushstore.errors import BAD_CALL, MethodError
 from crushstore.namespace.calls.files import KeyCall
+from crushstore.namespace.calls.folders import Ticket
 from crushstore.namespace.model.actors import Cause
-from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.content import Runs, decode_runs
 from crushstore.namespace.model.garbage import Entry, unreferenced
 from crushstore.namespace.model.names import ROOT_ID, twin_of, version_id, version_position, version_sequence
+from crushstore.namespace.model.paths import BENEATH, PAST, folder_of
 from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Head, Retention, Run
+from crushstore.namespace.model.renaming import LONG_KEY_BYTES
 from osd.methods.shard import garbage
-from osd.methods.shard.kinds import HEAD, NULL, VERSION, decode_head
+from osd.methods.shard.kinds import HEAD, HINT, NULL, VERSION, decode_head
 from osd.methods.shard.state import Shard, bodies_of, body_record, covers, encode
 from osd.methods.shard.undo import snapshots, trash
 
 _DAY_NS = 86400 * 10**9
+_SLASH = ord("/")
 
 
 class Slot:
-    __slots__ = ("cause", "key", "shard", "suffix", "uses_trash", "versioning")
+    __slots__ = ("cause", "key", "path", "shard", "suffix", "uses_trash", "versioning")
 
-    def __init__(self, shard: Shard, key: bytes, cause: Cause | None = None) -> None:
+    def __init__(self, shard: Shard, path: bytes, cause: Cause | None = None) -> None:
         self.shard = shard
         self.cause = cause  # Only a slot that has one may be changed.
-        self.key = key
         self.uses_trash = True
-        self.suffix = shard.hash_of(key).to_bytes(4)
+        self.path = path  # As users see it.
+        key = self.key = shard.paths.stored(path) if shard.places.renamed else path
+        self.suffix = shard.place_of(key).to_bytes(4)
         # A hard-linked file's shared head has no versions of its own.
         self.versioning = shard.settings.versioning if key[0] else "off"
 
     def __str__(self) -> str:
-        return f"{self.shard.state.info.name}/{self.key.decode()}"
+        return f"{self.shard.state.info.name}/{self.path.decode()}"
 
     def current(self) -> Head | None:
         value = self.shard.stored.get(HEAD + self.key)
@@ -41,12 +46,32 @@ class Slot:
 
     def twin(self) -> Head | None:
         """The head `a/` for `a`, or `a` for `a/`."""
-        key = twin_of(self.key)
-        if key is None:
+        path = twin_of(self.path)
+        if path is None:
             return None
-        self.shard.admit(self.shard.generation, lambda fence: covers(fence, key))
-        value = self.shard.stored.get(HEAD + key)
+        self.shard.admit(self.shard.stamp, lambda fence: covers(fence, path))
+        value = self.shard.stored.get(self.shard.as_stored(HEAD + path))
         return decode_head(value) if value else None
+
+    def require_hinted(self) -> None:
+        """Refuse the key unless every folder above it can be found. Ask before changing anything, which costs less."""
+        shard, folder = self.shard, folder_of(self.path)
+        if not folder or folder in shard.hints.open or not shard.places.is_by_folder(self.key):
+            return
+        if any(covers(fence, self.path) for fence in shard.fences):
+            return  # Only its move gets here, which has seen to the hints.
+        # A key under the folder shows that it is hinted, unless that key is still to be converted.
+        rows = shard.scan(HEAD + folder + BENEATH, HEAD + folder + PAST, 1) if shard.state.info.has_hints else []
+        if not (rows and shard.holds(rows[0][0])):
+            ticket = Ticket(shard.stored.name, folder, shard.hints.tickets.mark(shard.stored, folder))
+            raise refusal(Signal.UNHINTED, detail=encode(ticket))
+        shard.hints.open.mark(shard.stored, folder)
+
+    def keep_hint(self) -> None:
+        """See that this folder has a head or a hint."""
+        self.shard.hints.doubts.pop(self.path, None)
+        if all(self.shard.stored.size(kind + self.key) is None for kind in (HEAD, HINT)):
+            self.shard.put(HINT + self.key, b"")
 
     def _record(self, sequence: int) -> bytes:
         return VERSION + version_position(self.key, sequence)
@@ -94,13 +119,13 @@ class Slot:
         return head, current
 
     def body(self, number: int) -> bytes:
-        return self.shard.body(self.suffix, number, self.key)
+        return self.shard.body(self.suffix, number, self.path)
 
     def store(self, value: bytes | memoryview) -> int:
         return self.shard.store(self.suffix, value)
 
     def whole(self, head: Head) -> Found:
-        return self.shard.whole(self.suffix, head, self.key)
+        return self.shard.whole(self.suffix, head, self.path)
 
     def newborn(self, run: Run) -> Run:
         """A run that no snapshot sees."""
@@ -110,6 +135,14 @@ class Slot:
         """Give a new head runs that are new too."""
         head.runs = tuple(map(self.newborn, runs))
         Runs(head, self.body).save(head, page_runs, self.store)
+
+    def adopt(self, file: Found) -> Head:
+        """The head of a file that comes from another key, with its bodies stored under this one."""
+        head = file.head
+        head.body = self.store(file.body) if file.body else 0
+        head.pages = tuple(replace(page, body=self.store(file.pages[page.body])) for page in head.pages)
+        head.sequence = 0
+        return head
 
     def replaced_bytes(self, old: Head | None) -> int:
         """How much a new version frees."""
@@ -133,6 +166,20 @@ class Slot:
             self._revise(old, new, current)
         else:
             self._add(old, new)
+        if self.shard.by_folder and current:
+            self._mind_folders(old, new)
+
+    def _mind_folders(self, old: Head | None, new: Head | None) -> None:
+        shard, is_live = self.shard, new is not None and not new.delete_marker
+        if is_live and old is None:
+            self.require_hinted()
+            if len(self.key) > LONG_KEY_BYTES and not shard.state.long_keys:
+                shard.save_state(replace(shard.state, long_keys=True))
+        elif old and not is_live:
+            shard.suspect(folder_of(self.path))
+            if self.key[-1] == _SLASH and shard.places.is_by_folder(self.key):
+                self.keep_hint()
+                shard.suspect(self.path)
 
     def install(self, old: Head | None, new: Head) -> None:
         """Make `new` the latest version in place of the current head `old`."""
@@ -228,6 +275,7 @@ class Slot:
             return
         self._dropped(head)
         if self.versioning != "off" and not self.current() and (latest := self.older()) and not latest.delete_marker:
+            self.require_hinted()
             self._unarchive(latest)
             self._save(latest, True)
 
@@ -254,7 +302,7 @@ class Slot:
                 runs += decode_runs(value)
         if discarded and cause and self._goes_to_trash(head, cause):
             trashed = shard.with_own_bodies(self.suffix, head, shared) if shared else head
-            trash.add(shard, self.suffix, self.key, cause, trashed, self._garbage(runs, kept, head))
+            trash.add(shard, self.suffix, self.path, cause, trashed, self._garbage(runs, kept, head))
         else:
             self.release_runs(runs, kept, head)
             shard.delete_bodies(self.suffix, head, shared)
@@ -294,6 +342,11 @@ class Slot:
 
 
 def enter[Result](shard: Shard, call: KeyCall[Result]) -> Slot:
-    if shard.fences or call.generation != shard.generation:
+    if shard.fences or call.generation != shard.stamp:
         shard.admit(call.generation, lambda fence: covers(fence, call.key))
-    return Slot(shard, call.key, call)
+    slot, load = Slot(shard, call.key, call), shard.load
+    load.calls_to_sample -= 1
+    is_sampled = load.calls_to_sample <= 0 and shard.by_folder and not shard.changed
+    if is_sampled and load.note(int.from_bytes(slot.suffix), shard.stored.serving_seconds, shard.usage.files):
+        raise refusal(Signal.BUSY, detail=shard.stored.name.encode())
+    return slot

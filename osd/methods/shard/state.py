@@ -1,4 +1,4 @@
-"""A shard as its methods see it: its bucket, its range of key hashes, its fences and its counts."""
+"""A shard as its methods see it: its bucket, its range of places, its fences and its counts."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator
@@ -12,20 +12,22 @@ from crushstore.namespace.calls.files import ShardCall
 from crushstore.namespace.calls.moves import Fence, MoveId
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
-from crushstore.namespace.model.names import key_hash
 from crushstore.namespace.model.objects import shard_end
+from crushstore.namespace.model.places import Places, stamp_of
 from crushstore.namespace.model.records import Found, Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
-from osd.methods.shard.kinds import BODY, FENCE, HEAD_BYTES, LEDGER, STATE, hash_of_record, head_usage
+from osd.methods.shard.hints import Hints
+from osd.methods.shard.kinds import BODY, FENCE, HEAD_BYTES, KINDS, LEDGER, STATE, head_usage, place_of_record
 from osd.methods.shard.kinds import encode as encode
+from osd.methods.shard.load import Load
 from osd.methods.shard.past import Past
 
-PAST = b"\xff"  # UTF-8 has no such byte, so a prefix and this sort after every key under the prefix.
 CHORE = b"shard"
 RESTING_CHORE = b"resting shard"  # The same chore, with nothing to do for a long while.
 
 UNSAVED_PUTS = 256
+SPREAD_BYTES = 64 << 20  # From this size on, a shard is split if that spreads small files more evenly.
 _WATCH_RECORDS = 200_000
 
 
@@ -37,6 +39,7 @@ class State(Record):
     phase: Literal["pending", "serving", "removed", "void"]
     folder_moves: int = 0  # The exclusive or of the numbers of all that have finished here.
     strays: bool = False  # It still has records outside its range.
+    long_keys: bool = False  # It has had a key that an exchange of prefixes could make too long.
 
 
 class Ledger(Record):
@@ -95,6 +98,8 @@ class Shard:
         self.watch: Watch | None = None
         self.split_floor = 0
         self.chore_is_awake = False  # As far as is known.
+        self.hints: Hints = stored.memory.setdefault(Hints, Hints())
+        self.load: Load = stored.memory.setdefault(Load, Load())
         self._take(state)
         self.fences = [msgspec.msgpack.decode(value, type=Fence) for _, value in self.records(FENCE)]
         saved = stored.get(LEDGER)
@@ -111,6 +116,10 @@ class Shard:
         self.state = state
         self.settings = state.info.settings
         self.generation = state.info.generation if state.phase == "serving" else -1
+        self.stamp = stamp_of(state.info, state.low) if state.phase == "serving" else -1
+        self.places = Places(state.info)
+        self.paths = self.places.paths
+        self.by_folder = state.info.by_folder
         self.low = state.low
         self.high = state.low if state.phase == "void" else shard_end(state.info, state.low)
         self.snapshots = [snapshot.number for snapshot in state.info.snapshots]
@@ -144,7 +153,7 @@ class Shard:
             self._note(self.watch, record)
 
     def _note(self, watch: Watch, record: bytes) -> None:
-        if (hash_of_record(record) or 0) >= watch.low:
+        if (place_of_record(self.places, record) or 0) >= watch.low:
             watch.changed.append(record)
             if len(watch.changed) > _WATCH_RECORDS:
                 self.watch = None
@@ -162,8 +171,35 @@ class Shard:
         """After a split, the records that were handed over linger for a while. They mean nothing here."""
         if not self.state.strays:
             return True
-        hashed = hash_of_record(record)
+        hashed = place_of_record(self.places, record)
         return hashed is None or self.low <= hashed < self.high
+
+    def as_stored(self, record: bytes) -> bytes:
+        """The name of a record that is known by its user's path."""
+        return record[:1] + self.paths.stored(record[1:]) if self.places.renamed else record
+
+    def holds(self, record: bytes) -> bool:
+        """`owns`, for a record that came from `scan`."""
+        return not self.state.strays or self.owns(self.as_stored(record))
+
+    def scan(self, start: bytes, end: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        """Records of one kind that is named by key, as if they were named by users' paths."""
+        if not self.places.renamed:
+            return self.stored.scan(start, end, limit)
+        kind, rows = start[:1], list[tuple[bytes, bytes]]()
+        for low, high, seen, skip in self.paths.spans(start[1:], end[1:]):
+            found = self.stored.scan(kind + low, kind + high, limit - len(rows))
+            rows += [(kind + seen + record[1 + skip :], value) for record, value in found]
+            if len(rows) == limit:
+                break
+        return rows
+
+    def suspect(self, folder: bytes) -> None:
+        """The folder has lost an entry. If that was its last, the chore drops its hint."""
+        if folder and self.state.info.has_hints:
+            if not self.hints.suspects:
+                self.wake_chore()
+            self.hints.suspects.mark(self.stored, folder)
 
     def next_sequence(self) -> int:
         self.changed = self.ledger_changed = True
@@ -225,6 +261,11 @@ class Shard:
         """Under a whole fence the shard's records may already have been handed to another, so none may change."""
         return any(fence.whole for fence in self.fences)
 
+    def count_record(self, record: bytes, value: bytes | None, sign: int) -> None:
+        """Count a record that comes or goes as it is, and not by a change to its file."""
+        if value and (usage := KINDS[record[:1]].usage):
+            self.add_usage(usage(value), sign)
+
     @property
     def is_being_counted(self) -> bool:
         return self.stored.serving_seconds < self.counted_until
@@ -247,23 +288,29 @@ class Shard:
     @property
     def too_large(self) -> bool:
         size = self.usage.shard_bytes
-        return size > self.stored.settings.shard_split_bytes and size > self.split_floor
+        return size > self.split_floor and (
+            size > self.stored.settings.shard_split_bytes or (self.by_folder and size > SPREAD_BYTES)
+        )
 
-    def admit(self, generation: int, blocks: Callable[[Fence], bool] = lambda fence: fence.whole) -> None:
+    def admit(self, stamp: int, blocks: Callable[[Fence], bool] = lambda fence: fence.whole) -> None:
         # Fences come first: while settings change, the caller may already know the next generation.
         for fence in self.fences:
             if blocks(fence):
                 raise refusal(Signal.FENCED, detail=encode(fence.move))
         if self.state.phase != "serving":
             raise refusal(Signal.NO_SHARD)
-        if generation != self.generation:
+        if stamp != self.stamp:
+            # The caller may know an exchange that has not finished here, and that it can finish.
+            for fence in self.fences:
+                if fence.exchange and stamp > self.stamp:
+                    raise refusal(Signal.FENCED, detail=encode(fence.move))
             raise refusal(Signal.OTHER_GENERATION, detail=encode(self.state.info))
 
-    def hash_of(self, key: bytes) -> int:
-        hashed = key_hash(key)
-        if not self.low <= hashed < self.high:
-            raise MethodError(BAD_CALL, f"{key!r} does not belong in {self.stored.name}")
-        return hashed
+    def place_of(self, key: bytes) -> int:
+        place = self.places.of_key(key)
+        if not self.low <= place < self.high:
+            raise MethodError(BAD_CALL, f"{self.paths.seen(key)!r} does not belong in {self.stored.name}")
+        return place
 
     def fence_of(self, move: MoveId) -> Fence:
         """Every step of a move needs its fence, so a late one does nothing."""

@@ -26,7 +26,7 @@ def _upload(slot: Slot, upload_id: str) -> Upload:
     value = slot.shard.stored.get(UPLOAD + _position(slot, upload_id)) if len(upload_id) == 32 else None
     if value is None:
         raise refusal(Code.NO_SUCH_UPLOAD, f"{slot} has no upload {upload_id[:80]}. It was completed, or aborted")
-    return decode_upload(value)
+    return msgspec.structs.replace(decode_upload(value), key=slot.path.decode())  # Its folder may have been renamed.
 
 
 def _parts(slot: Slot, upload_id: str) -> dict[int, Part]:

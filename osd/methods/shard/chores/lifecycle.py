@@ -29,7 +29,7 @@ def _is_version_due(slot: Slot, head: Head) -> bool:
     settings, now_ns = slot.shard.settings, slot.shard.stored.time_ns
     if head.details.legal_hold or rules.is_retained(slot, head.details, False):
         return False
-    for rule in lifecycle.covering(settings, slot.key.decode(), head):
+    for rule in lifecycle.covering(settings, slot.path.decode(), head):
         newer = slot.newer(head.sequence, rule.keep_noncurrent + 1)
         if newer:
             # A version has been noncurrent since the next one was written.
@@ -40,7 +40,7 @@ def _is_version_due(slot: Slot, head: Head) -> bool:
             ):
                 return True
         elif head.delete_marker and slot.older(head.sequence) is None:
-            expiry = lifecycle.expiry(settings, slot.key.decode(), head)
+            expiry = lifecycle.expiry(settings, slot.path.decode(), head)
             if rule.expire_delete_markers or (expiry and expiry[0] <= now_ns):
                 return True
     return False
@@ -53,13 +53,13 @@ def _sweep(shard: Shard, record: bytes, value: bytes) -> None:
             shard.add_usage(usage(value), -1)
         shard.delete(record)
         return
-    key = key_of_record(record)
-    if key is None or any(covers(fence, key) for fence in shard.fences) or not (key[0] or removed):
+    key = (stored_key := key_of_record(record)) and shard.paths.seen(stored_key)
+    if not key or any(covers(fence, key) for fence in shard.fences) or not (key[0] or removed):
         return
     slot, now_ns = Slot(shard, key, _Expiry()), shard.stored.time_ns
     if kind == UPLOAD:
         upload = uploads.decode_upload(value)
-        expiry = lifecycle.upload_expiry(shard.settings, upload.key, upload.started_ns)
+        expiry = lifecycle.upload_expiry(shard.settings, key.decode(), upload.started_ns)
         if removed or (expiry and expiry[0] <= now_ns):
             uploads.abort(slot, upload.id)
     elif kind == HEAD:

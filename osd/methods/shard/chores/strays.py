@@ -2,12 +2,10 @@
 
 import msgspec
 
+from crushstore.namespace.model.paths import PAST
+from crushstore.namespace.model.places import stamp_of
 from crushstore.wire.call import Call
-from osd.methods.shard.chores.survey import (
-    _is_still,
-)
 from osd.methods.shard.state import (
-    PAST,
     Shard,
     shard_method,
 )
@@ -15,7 +13,7 @@ from osd.methods.shard.state import (
 
 class DropStrays(Call[bytes | None]):
     effect = "free"
-    generation: int
+    stamp: int
     start: bytes
     limit: int
 
@@ -23,7 +21,7 @@ class DropStrays(Call[bytes | None]):
 @shard_method
 def drop_strays(shard: Shard, call: DropStrays) -> bytes | None:
     # A pass that began before another split has missed that one's strays.
-    if not shard.state.strays or call.generation != shard.state.info.generation or _is_still(shard):
+    if not shard.state.strays or call.stamp != stamp_of(shard.state.info, shard.low) or shard.is_still:
         return None
     rows = shard.stored.sizes(call.start, PAST, call.limit)
     for record, _ in rows:

@@ -18,6 +18,7 @@ LATE_DELAYS = 20
 _RESTING_DELAYS = 10
 _LASTING = (TRASH, LATE)
 _AWAITED = kinds_that_are("awaited")
+PRUNE_PREFIXES = 32  # By how much the table grows between two looks for folders that have been emptied.
 
 
 class Survey(Record):
@@ -34,6 +35,9 @@ class Survey(Record):
     late_sequence: int = 0  # Reservations up to this are due to be collected once more.
     refile: bool = False
     scheduled: bool = False  # This shard takes the bucket's scheduled snapshots.
+    busy_places: list[int] = []  # noqa: RUF012
+    suspects: bool = False  # Some folders may have become empty.
+    prune: bool = False  # The bucket's table of prefixes has grown, and this shard is to shorten it.
 
 
 class SurveyShard(Call[Survey]):
@@ -41,10 +45,6 @@ class SurveyShard(Call[Survey]):
 
     effect = "free"
     idempotent = True
-
-
-def _is_still(shard: Shard) -> bool:
-    return shard.is_still
 
 
 def _due_sequence(shard: Shard, delay: float) -> int:
@@ -72,6 +72,14 @@ def _rest(shard: Shard) -> bool:
     return False
 
 
+def _is_pruning_due(shard: Shard) -> bool:
+    length, memory = len(shard.state.info.prefixes), shard.stored.memory
+    shortest = min(length, memory.get("prefixes", 0))
+    is_due = shard.low == 0 and length >= shortest + PRUNE_PREFIXES
+    memory["prefixes"] = length if is_due else shortest
+    return is_due
+
+
 @shard_method
 def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
     stored, state = shard.stored, shard.state
@@ -86,6 +94,7 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         sweep = generation != shard.generation or stored.serving_seconds >= when + interval
     else:
         sweep = state.phase == "removed" and _has(shard, *SWEPT)
+    busy_places, shard.load.busy_places = shard.load.busy_places, []
     survey = Survey(
         state.info,
         state.low,
@@ -94,14 +103,18 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         serving,
         state.strays,
         sweep,
-        serving and shard.too_large and shard.high - shard.low > 1,
+        serving and (shard.too_large or bool(busy_places)) and shard.high - shard.low > 1,
         _due_sequence(shard, delay),
         again_seconds,
         _due_sequence(shard, LATE_DELAYS * delay) if _has(shard, LATE) else 0,
         orphans(shard) is not None,
         serving and state.low == 0 and shard.settings.schedule is not None,
+        busy_places,
+        serving and bool(shard.hints.suspects),
+        serving and _is_pruning_due(shard),
     )
-    if shard.fences or state.strays or sweep or survey.split or has_rules or survey.refile or _has(shard, GARBAGE):
+    has_work = state.strays or sweep or survey.split or survey.refile or survey.suspects
+    if shard.fences or has_work or has_rules or _has(shard, GARBAGE):
         shard.wake_chore()
     elif survey.scheduled or shard.usage.snapshot_bytes or _has(shard, *(_LASTING if serving else _AWAITED)):
         if _rest(shard):

@@ -1,9 +1,13 @@
-"""A shard's background work: stale fences, garbage, lifecycle rules and splitting."""
+"""A shard's background work: stale fences, garbage, lifecycle rules, stale hints and splitting."""
 
 from crushstore.client import Client
 from crushstore.errors import MethodError
+from crushstore.namespace.calls.folders import TakeSuspects
 from crushstore.namespace.model.codes import Signal
-from crushstore.namespace.moves.buckets import split_shard
+from crushstore.namespace.model.places import stamp_of
+from crushstore.namespace.moves.prefixes import prune_prefixes
+from crushstore.namespace.moves.splits import split_shard
+from crushstore.namespace.routing.hints import retire_all
 from crushstore.namespace.routing.patience import settle
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Session
@@ -38,7 +42,7 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
         await settle(client, move, shard, limit)
     start = b"" if survey.strays else None
     while start is not None:
-        start = await client.call(shard, DropStrays(survey.info.generation, start, limit))
+        start = await client.call(shard, DropStrays(stamp_of(survey.info, survey.low), start, limit))
     start = b"" if survey.sweep else None
     while start is not None:
         start = await client.call(shard, SweepShard(start, limit))
@@ -57,7 +61,11 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
         usage.garbage_bytes -= sum(entry.size for entry in gone)
     if survey.late_sequence:
         await collector.collect(LATE, survey.late_sequence)
+    while survey.suspects and (folders := await client.call(shard, TakeSuspects(limit))):
+        await retire_all(route, folders)
+    if survey.prune:
+        await prune_prefixes(route)
     if survey.split and not survey.strays:
-        await split_shard(route, survey.low)
+        await split_shard(route, survey.low, usage.shard_bytes, survey.busy_places)
         again_seconds = 0.1
     return ChoreReport(again_seconds, {name: getattr(usage, name) for name in _GAUGES})

@@ -10,7 +10,7 @@ from osd.methods.shard.kinds import (
     HEAD,
     WAITING,
     decode_head,
-    hash_of_record,
+    place_of_record,
     preserved_usage,
     waiting_usage,
 )
@@ -66,7 +66,7 @@ def _refile_key(shard: Shard, record: bytes, number: int) -> None:
             shard.put(preserved_record(key, heir), value)
         else:
             shard.add_usage(preserved_usage(head), -1)
-            shard.delete_bodies((hash_of_record(record) or 0).to_bytes(4), head)
+            shard.delete_bodies((place_of_record(shard.places, record) or 0).to_bytes(4), head)
 
 
 @shard_method

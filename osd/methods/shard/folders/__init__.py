@@ -1,0 +1,1 @@
+"""The methods that only a bucket placed by folder has."""
