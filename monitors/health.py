@@ -7,7 +7,7 @@ from crushstore.admin.status import Capacity, Health, MonitorStatus, OsdStatus, 
 from crushstore.placement.cluster_map import Osd
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon
-from monitors.census import Census, current_reports
+from monitors.census import Census, current_reports, separate_drives
 from monitors.changes import usual_min_copies
 from monitors.detector import QUIET_SECONDS, Detector
 from monitors.packing import FragmentCensus
@@ -289,8 +289,7 @@ def _advice(census: Census) -> Iterator[Problem]:
             if cluster_map.next_min_copies
             else f"Raise it: crushstore config set min_copies {usual}",
         )
-    drives = Counter((osd.host, osd.drive) for osd in cluster_map.osds.values() if not osd.drained)
-    if len(drives) == 1:
+    if separate_drives(osd for osd in cluster_map.osds.values() if not osd.drained) == 1:
         why = "If that drive fails, everything is lost."
         action = "Add an OSD on another drive: crushstore osd add --data PATH"
         yield Problem("one_drive", "note", "Every copy is on one drive", why, action)
