@@ -74,6 +74,7 @@ def run(
             directory=str(place.path),
             bucket=target.bucket.info.name,
             scratch=target.scratch,
+            secret=os.urandom(32),
             mapper=mapper,
             combiner=combiner,
             reducer=reducer,

@@ -31,6 +31,7 @@ class Job(msgspec.Struct, frozen=True):
     directory: str
     bucket: str
     scratch: str  # The prefix under which tasks write.
+    secret: bytes  # Seals the shuffle, and is stored nowhere.
     mapper: str | Mapper
     combiner: str | Reducer | None
     reducer: str | Reducer | None

@@ -1,15 +1,13 @@
 """Finds a job's input files, and divides them into the splits that map tasks read."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from glob import has_magic
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
-from fsspec.utils import glob_translate
 
+from crushstore.mapreduce import globs
 from crushstore.mapreduce.job import JobError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -23,8 +21,8 @@ SPLITS_FOR_EACH_WORKER = 3
 # What a file costs beyond its bytes, as the bytes that could be mapped in that time.
 OPEN_COST_BYTES = 4 << 10
 PROCESS_COST_BYTES = 256 << 10
-COMPRESSED = (".gz", ".bz2", ".xz")
-UNREADABLE = (".zst", ".lz4", ".lzo", ".snappy", ".deflate", ".zip")
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+UNREADABLE = (".lzma", ".tgz", ".br", ".7z", ".z", ".lz4", ".lzo", ".snappy", ".deflate", ".zip")
 TYPICAL_COMPRESSION = 4
 
 
@@ -69,7 +67,7 @@ async def find_inputs(namespace: Namespace, paths: Sequence[str]) -> list[InputF
         bucket = await namespace.bucket(name)
         matches = await _named(bucket, key)
         if not matches:
-            matches = [match for pattern in _alternatives(key) for match in await _matching(bucket, pattern)]
+            matches = [match for glob in globs.parse(key) for match in await _matching(bucket, glob)]
         if not matches:
             raise JobError(f"the input {path} matches no file. Names that start with _ or . are skipped.")
         for match in matches:
@@ -93,28 +91,14 @@ async def _named(bucket: Bucket, key: str) -> list[InputFile]:
     return [InputFile(bucket, name, head) async for name, head in bucket.walk(key) if _is_visible(name[len(key) :])]
 
 
-def _alternatives(pattern: str) -> list[str]:
-    braces = re.search(r"\{([^{}]*,[^{}]*)\}", pattern)
-    if not braces:
-        return [pattern]
-    before, after = pattern[: braces.start()], pattern[braces.end() :]
-    return [each for choice in braces[1].split(",") for each in _alternatives(before + choice + after)]
-
-
-async def _matching(bucket: Bucket, pattern: str) -> list[InputFile]:
-    if not has_magic(pattern):
-        return await _named(bucket, pattern)
-    stem = re.split(r"[*?[]", pattern)[0]
-    folder_length = stem.rfind("/") + 1
-    try:
-        matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern.rstrip('/') + '/**')}").match
-    except ValueError as error:
-        raise JobError(f"the pattern {pattern} is malformed: {error}") from error
-    parts = pattern.split("/")
+async def _matching(bucket: Bucket, glob: globs.Glob) -> list[InputFile]:
+    if glob.regex is None:
+        return await _named(bucket, glob.stem)
+    folder_length = glob.stem.rfind("/") + 1
     return [
         InputFile(bucket, key, head)
-        async for key, head in bucket.walk(stem)
-        if matches(key) and _is_visible(key[folder_length:], parts)
+        async for key, head in bucket.walk(glob.stem)
+        if glob.regex.fullmatch(key) and _is_visible(key[folder_length:], glob.parts)
     ]
 
 

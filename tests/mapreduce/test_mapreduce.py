@@ -4,7 +4,9 @@ import bz2
 import gzip
 import lzma
 import random
+import sys
 from collections import Counter
+from compression import zstd
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
@@ -99,6 +101,9 @@ def test_inputs_are_keys_folders_and_globs(put, run, text):
         (["logs", "logs/a1.txt"], [0, 1, 2]),
         (["logs/*.txt"], [0]),
         (["logs/?"], [2]),
+        (["logs/[^a]*"], [2]),
+        (["logs/a[!1].{log}", r"o*\[1\]"], [1, 6]),
+        (["{logs/{b,a[0-1]*},logs2/**}"], [0, 2, 5]),
         (["**/*.txt"], [0, 2, 5]),
         (["logs/a{1.txt,2.*}", "odd[1]"], [0, 1, 6]),
         (["logs/_b", "logs/.a.txt"], [3, 4]),
@@ -129,7 +134,38 @@ def test_a_combiner_shrinks_the_shuffle_and_counters_add_up(put, run, text):
 
 def test_a_mapper_may_stop_reading(put, run, text):
     put({"in": b"line\n" * 700_000})
-    assert text(run("head -1")) == b"line\n"
+    for mapper in "head -1", "cat | head -1", f"{sys.executable} -c 'while 1: print(input())' | head -1":
+        assert text(run(mapper)) == b"line\n"
+
+
+def test_a_grep_need_not_match_and_conditions_keep_their_meaning(put, run, text):
+    put({"in": b"a\n"})
+    assert [text(run(mapper)) for mapper in ("grep z | tr a b", "cat | grep z", "grep z")] == [b""] * 3
+    assert text(run(r'yes | grep -q y && echo "a\tb"; grep -q z || echo none')) == b"a\tb\nnone\n"
+
+
+def test_every_stream_of_a_compressed_input_is_read(put, run, text):
+    long = b"a\n" * (1 << 20)
+    formats = ("gz", gzip, bytes(8)), ("bz2", bz2, b""), ("xz", lzma, bytes(8)), ("zst", zstd, b"")
+    put({f"in/x.{name}": padding.join(map(codec.compress, (long, b"", b"b\n"))) for name, codec, padding in formats})
+    assert counts(text(run("cat", UNIQ))) == {b"a": 4 << 20, b"b": 4}
+
+
+def test_lines_that_end_in_cr_are_shared_among_tasks(put, run, text):
+    put({"in": b"line\r" * 100})
+    assert text(run("wc -l", reducers=0, split_bytes=250)) == b"51\n49\n"
+
+
+def test_the_readers_of_the_output_cannot_read_the_shuffle(fs, bucket, put, run):
+    put({"in": b"secret\n"})
+    seen = {}
+    run(
+        "cat",
+        "wc -l",
+        output="out",
+        progress=lambda *_: seen.update({name: fs.cat_file(name) for name in fs.find(f"{bucket}/out")}),
+    )
+    assert any(".run" in name for name in seen) and b"secret" not in b"".join(seen.values())
 
 
 def test_a_failing_mapper_names_its_file_and_leaves_nothing(fs, bucket, put, run):
@@ -164,7 +200,14 @@ def test_a_failure_stops_the_other_tasks(fs, bucket, put, run, tmp_path):
         ({"in": b"x\n"}, (lambda line: [(1 / 0, 1)],), {}, "(?s)mapper failed on crush://.*/in:.*ZeroDivisionError"),
         ({"in": b"x\n"}, (lambda line: ("ab", "cd"),), {}, r"expected a \(key, value\) tuple"),
         ({"in/a.gz": gzip.compress(b"x" * 999)[:-9]}, ("cat",), {}, "a.gz is not a whole .gz file"),
-        ({"in/a.zst": b"x"}, ("cat",), {}, "cannot unpack"),
+        ({"in/a.lz4": b"x"}, ("cat",), {}, "cannot unpack"),
+        ({"in/a.bz2": bz2.compress(b"a\n") + b"BZx" + bz2.compress(b"b\n")[3:]}, ("cat",), {}, "not a whole .bz2"),
+        ({"in/a.xz": lzma.compress(b"a\n") + b"x" + lzma.compress(b"b\n")[1:]}, ("cat",), {}, "not a whole .xz"),
+        ({"in/a.zst": (zstd.compress(b"a\n") * 2)[:-1]}, ("cat",), {}, "not a whole .zst"),
+        ({"in": b"x\n"}, ("nosuchcommand | tr a b",), {}, "exit code 127"),
+        ({"in": b"x\n"}, ("cat absent | grep x | cat; echo done",), {}, "exit code 1 "),
+        ({"in": b"x\n"}, ("cat", "grep x absent | cat"), {}, "reducer .* exit code 2"),
+        ({"in": b"x\n"}, ("cat",), {"input": ["in/[a"]}, "malformed"),
         ({"in": "a b\n".encode("utf-16")}, ("cat",), {}, "UTF-16"),
     ],
 )

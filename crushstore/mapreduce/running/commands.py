@@ -4,14 +4,16 @@ import fcntl
 import os
 import re
 import selectors
+import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 
 from crushstore.mapreduce.connection import joined
 from crushstore.mapreduce.job import JobError
+from crushstore.mapreduce.running import shell
 from crushstore.mapreduce.running.attempt import Attempt
 from crushstore.mapreduce.running.lines import whole_lines
 
@@ -64,18 +66,22 @@ class _Stderr:
 def run_command(
     command: str, blocks: Iterable[bytes], attempt: Attempt, folder: Path, environment: Mapping[str, str]
 ) -> Iterator[bytes]:
-    return whole_lines(_pump(command, blocks, attempt, folder, environment), f"the output of `{command}`")
+    with open(os.memfd_create("statuses"), "rb") as statuses:
+        output = _pump(command, blocks, attempt, folder, environment, statuses.fileno())
+        with closing(output):
+            yield from whole_lines(output, f"the output of `{command}`")
 
 
 def _pump(
-    command: str, blocks: Iterable[bytes], attempt: Attempt, folder: Path, environment: Mapping[str, str]
-) -> Iterator[bytes]:
+    command: str, blocks: Iterable[bytes], attempt: Attempt, folder: Path, environment: Mapping[str, str], statuses: int
+) -> Generator[bytes]:
     pipe = subprocess.PIPE
     stderr = _Stderr(attempt)
     source, unsent = joined(blocks, WRITE_BYTES), memoryview(b"")
     process = subprocess.Popen(
-        command,
-        shell=True,
+        shell.arguments(command, statuses),
+        executable=shutil.which("bash"),
+        pass_fds=[statuses],
         bufsize=0,
         stdin=pipe,
         stdout=pipe,
@@ -121,5 +127,5 @@ def _pump(
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
     tail = stderr.finish()
-    if process.returncode:
-        raise CommandError(process.returncode, tail)
+    if status := shell.failure(process.returncode, os.pread(statuses, os.fstat(statuses).st_size, 0), tail):
+        raise CommandError(status, tail)

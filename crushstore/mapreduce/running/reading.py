@@ -1,20 +1,16 @@
 """Reads the lines of a split."""
 
 import asyncio
-import bz2
-import gzip
-import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
 
 from crushstore.errors import MethodError
 from crushstore.mapreduce.connection import Connection
 from crushstore.mapreduce.job import JobError
 from crushstore.mapreduce.running.lines import clean_lines
+from crushstore.mapreduce.running.unpacking import unpacked
 from crushstore.mapreduce.splits import Piece, readable_at
 from crushstore.namespace.calls.files import ReadListedFile
 from crushstore.namespace.data.reader import Reader
@@ -24,31 +20,7 @@ STEP_BYTES = 4 << 20
 FILES_AT_ONCE = 256
 FIRST_TAIL_BYTES = 16 << 10
 
-_UNPACKERS: dict[str, Callable[[Any], io.BufferedIOBase]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-
-
-class _AsFile(io.RawIOBase):
-    def __init__(self, pieces: Iterable[bytes]) -> None:
-        self._pieces = iter(pieces)
-        self._current = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not (count := self._current.readinto(buffer)):
-            self._current = io.BytesIO(next(self._pieces, b""))
-            count = self._current.readinto(buffer)
-        return count
-
-
-def _unpacked(pieces: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
-    try:
-        with _UNPACKERS[piece.compression](io.BufferedReader(_AsFile(pieces))) as file:
-            while data := file.read(SMALL_BYTES):
-                yield data
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise JobError(f"{piece.url} is not a whole {piece.compression} file: {error}") from error
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 def _is_small(piece: Piece) -> bool:
@@ -87,7 +59,8 @@ class SplitReader:
     @staticmethod
     def _lines(piece: Piece, data: Iterable[bytes]) -> Iterator[bytes]:
         packed = piece.size and piece.compression
-        return clean_lines(_unpacked(data, piece) if packed else data, piece.url, at_start=not piece.start)
+        plain = unpacked(data, piece.compression, piece.url) if packed else data
+        return clean_lines(plain, piece.url, at_start=not piece.start)
 
     async def _open(self, piece: Piece) -> Reader:
         try:
@@ -124,17 +97,22 @@ class SplitReader:
     def _bytes_of(self, piece: Piece) -> Iterator[bytes]:
         """The line in which a piece starts belongs to an earlier piece, which reads past its own end for it."""
         reader = self._connection.run(self._open(piece))
-        skipping = piece.start > 0
+        skipping, after_return = piece.start > 0, False
         for data in self._connection.read(reader, piece.start, piece.end, STEP_BYTES):
-            if skipping:
-                _, newline, data = data.partition(b"\n")
-                skipping = not newline
-            if data:
+            if after_return:
+                data, after_return = data.removeprefix(b"\n"), False
+            elif skipping and (end := _LINE_END.search(data)):
+                data, skipping = data[end.end() :], False
+                after_return = end[0] == b"\r" and not data
+            if data and not skipping:
                 yield data
         position, step = piece.end, FIRST_TAIL_BYTES
         while not skipping and position < piece.size:
-            data, newline, _ = self._connection.run(reader.read(position, position + step)).partition(b"\n")
-            yield data + newline
-            if newline:
+            data = self._connection.run(reader.read(position, position + step))
+            if after_return and data.startswith(b"\n"):
+                return  # The skipped line ends only in the next piece.
+            end, after_return = _LINE_END.search(data), False
+            yield data[: end.end()] if end else data
+            if end:
                 return
             position, step = position + step, min(STEP_BYTES, step * 4)

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from crushstore.mapreduce.connection import Connection
 from crushstore.mapreduce.job import JobError
@@ -29,7 +30,8 @@ READ_BYTES = 4 << 20  # For all the runs of a merge together.
 BLOCK_BYTES = 256 << 10
 FEW_REPEATS_BYTES = 2 << 10
 MERGE_WIDTH = 64
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+NONCE_BYTES = 12
 
 _PLAIN, _RENUMBERED = b"\n\t" + bytes(range(9)), bytes(range(11))
 _ENCODE, _DECODE = bytes.maketrans(_PLAIN, _RENUMBERED), bytes.maketrans(_RENUMBERED, _PLAIN)
@@ -38,7 +40,7 @@ _decode_frame = msgspec.msgpack.Decoder(list[str]).decode
 
 
 class Segment(NamedTuple):
-    """One reducer's part of a stored run: frames, each a length and a list of records."""
+    """One reducer's part of a stored run: frames, each a length, a nonce and a sealed list of records."""
 
     key: str
     etag: str
@@ -162,9 +164,13 @@ def merge(sources: Iterable[Iterator[list[str]]]) -> Iterator[list[str]]:
 
 
 class Runs:
-    """A job's runs. They outlive the worker that wrote them, so a finished map never has to run again."""
+    """A job's runs. They outlive the worker that wrote them, so a finished map never has to run again.
 
-    def __init__(self, connection: Connection, bucket: Bucket, scratch: str) -> None:
+    They are sealed with the job's key, since those who may read its output need not be allowed its input.
+    """
+
+    def __init__(self, connection: Connection, bucket: Bucket, scratch: str, secret: bytes) -> None:
+        self._cipher = AESGCM(secret)
         self._connection = connection
         self._bucket = bucket
         self._scratch = scratch
@@ -180,7 +186,9 @@ class Runs:
             for batches in parts:
                 start = end
                 for records in batches:
-                    for frame in map(msgspec.msgpack.encode, _frames(records)):
+                    for plain in map(msgspec.msgpack.encode, _frames(records)):
+                        nonce = os.urandom(NONCE_BYTES)
+                        frame = nonce + self._cipher.encrypt(nonce, plain, None)
                         end += 4 + len(frame)
                         yield len(frame).to_bytes(4) + frame
                 segments.append(Segment(key, etag, start, end))
@@ -207,5 +215,7 @@ class Runs:
         for data in self._connection.read(reader, segment.start, segment.end, step_bytes):
             buffer += data
             while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-                yield _decode_frame(buffer[4:end])
+                yield _decode_frame(
+                    self._cipher.decrypt(buffer[4 : 4 + NONCE_BYTES], buffer[4 + NONCE_BYTES : end], None)
+                )
                 del buffer[:end]

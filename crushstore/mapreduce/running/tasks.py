@@ -66,7 +66,7 @@ class _Task:
         self.attempt = attempt
         self.connection = _connection(job.cluster, job.directory)
         self.bucket = self.connection.run(self.connection.namespace.bucket(job.bucket))
-        self.runs = shuffle.Runs(self.connection, self.bucket, job.scratch)
+        self.runs = shuffle.Runs(self.connection, self.bucket, job.scratch, job.secret)
         self.report = Report(self.connection.host, attempt.counters)
         self._workplace = workplace
         inherited = {name: value for name, value in os.environ.items() if name not in INPUT_FILE_VARIABLES}
