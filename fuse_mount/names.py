@@ -5,35 +5,24 @@ import re
 
 import xxhash
 
+from crushstore.namespace.model.file_names import key_of, path_of
 from fuse_mount.kernel.errors import Refused
 
 MAX_NAME_BYTES = 255
 _ALIAS_STEM_BYTES = 200
 _ALIAS = re.compile(rb".*~[0-9a-f]{16}", re.DOTALL)
 
-# A byte that is not UTF-8 is stored as U+EF00 plus its value, which is a private-use character.
-_STRAY = range(0x80, 0x100)
-_TO_NAME = {0xEF00 + byte: 0xDC00 + byte for byte in _STRAY}
-# A name that really holds such a character has that character's bytes stored in the same way.
-_TO_KEY = {0xDC00 + byte: chr(0xEF00 + byte) for byte in _STRAY} | {
-    code: "".join(chr(0xEF00 + byte) for byte in chr(code).encode()) for code in _TO_NAME
-}
-
 
 def part_of(name: bytes) -> str:
     if len(name) > MAX_NAME_BYTES:
         raise Refused(errno.ENAMETOOLONG)
-    text = name.decode(errors="surrogateescape")
-    return text if text.isascii() else text.translate(_TO_KEY)
+    return key_of(name)
 
 
 def name_of(part: str) -> bytes | None:
     """Return None if no name leads to this part."""
-    plain = part.isascii()
-    name = part.encode() if plain else part.translate(_TO_NAME).encode(errors="surrogateescape")
-    if len(name) > MAX_NAME_BYTES or name in (b"", b".", b"..") or not (plain or part_of(name) == part):
-        return None
-    return name
+    name = path_of(part)
+    return None if name is None or len(name) > MAX_NAME_BYTES or name in (b"", b".", b"..") else name
 
 
 def alias_of(leaf: str) -> bytes:

@@ -120,8 +120,8 @@ def test_put_reports_what_it_cannot_read_and_stores_the_rest(cluster, bucket, tm
     os.mkfifo(source / "pipe")
     (source / os.fsdecode(b"latin-\xe9")).write_bytes(b"x")
     message = cluster.fails("put", "-r", source, f"{bucket}/in")
-    assert all(word in message for word in ("dangling", "loop", "pipe", "latin-", "Unicode"))
-    assert keys(cluster, bucket) == ["in/good", "in/linked"]
+    assert all(word in message for word in ("dangling", "loop", "pipe"))
+    assert keys(cluster, bucket) == ["in/good", "in/latin-\uefe9", "in/linked"]
 
 
 def test_ls_and_du(cluster, bucket):

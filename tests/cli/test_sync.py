@@ -78,3 +78,53 @@ def test_a_restore_that_fails_leaves_private_folders_private(cluster, bucket, tm
     assert "escape" in cluster.fails("sync", remote, tmp_path / "restored")
     assert (tmp_path / "restored/private").stat().st_mode & 0o777 == 0o700
     assert not (tmp_path / "escape").exists()
+
+
+def test_attributes_holes_and_any_name_come_back(cluster, fs, bucket, tmp_path):
+    names = [os.fsdecode(b"caf\xe9"), "caf\uefe9", "café"]
+    source = make_tree(tmp_path / "source", {f"{name}/{name}": os.fsencode(name) for name in names})
+    with open(source / "sparse", "wb") as file:
+        file.seek(20 << 20)
+        file.write(b"middle")
+        file.truncate(40 << 20)
+    remote, restored = f"crush://{bucket}/backup", tmp_path / "restored"
+    for name in "user.old", "user.new":
+        for path in source / "sparse", source / "café":
+            for old in os.listxattr(path):
+                os.removexattr(path, old)
+            os.setxattr(path, name, b"\0\xff")
+        cluster.run("sync", source, remote)
+        cluster.run("sync", remote, restored)
+        for path in restored / "sparse", restored / "café":
+            assert (os.listxattr(path), os.getxattr(path, name)) == ([name], b"\0\xff")
+    assert describe(restored, details=True) == describe(source, details=True)
+    assert (restored / "sparse").stat().st_blocks * 512 < 1 << 20
+    assert cluster.json("sync", source, remote)["copied"] == 0
+
+
+def test_what_is_excluded_is_left_alone_and_an_empty_source_asks(cluster, fs, bucket, tmp_path):
+    source = make_tree(tmp_path / "source", dict.fromkeys(("a", "d/b.tmp", "d/cache/c", "cache", "build/x"), b""))
+    fs.pipe({f"{bucket}/gone/kept.tmp": b"", f"{bucket}/gone/x": b""})
+    excluded = "--exclude", "*.tmp", "--exclude", "cache/", "--exclude", "/build"
+    cluster.run("sync", source, f"crush://{bucket}", "--delete", *excluded)
+    (empty := tmp_path / "unmounted").mkdir()
+    assert "--yes" in cluster.fails("sync", empty, f"crush://{bucket}", "--delete")
+    assert fs.find(bucket) == [f"{bucket}/{key}" for key in ("a", "cache", "gone/kept.tmp")]
+    cluster.run("sync", empty, f"crush://{bucket}", "--delete", "--yes")
+    assert fs.find(bucket) == []
+
+
+def test_between_two_remote_folders(cluster, fs, bucket, source, tmp_path):
+    one, two = f"crush://{bucket}/one", f"crush://{bucket}/two"
+    cluster.run("sync", source, one)
+    assert cluster.json("sync", one, two)["copied"] == 8
+    cluster.run("sync", two, tmp_path / "restored")
+    assert describe(tmp_path / "restored", details=True) == describe(source, details=True)
+    with fs.open(f"{one}/d/large", "ab") as file:
+        file.write(b"its ETag is no MD5 now")
+    fs.pipe(f"{two}/d/é.txt", b"two")
+    fs.rm(f"{one}/run.sh")
+    counts = [cluster.json("sync", one, two, "--delete") for _ in range(2)]
+    assert [(count["copied"], count["deleted"]) for count in counts] == [(2, 1), (0, 0)]
+    assert fs.cat(f"{two}/d/é.txt") == b"one"
+    assert "overlap" in cluster.fails("sync", one, f"crush://{bucket}", "--delete")

@@ -159,12 +159,11 @@ def test_lines_that_end_in_cr_are_shared_among_tasks(put, run, text):
 def test_the_readers_of_the_output_cannot_read_the_shuffle(fs, bucket, put, run):
     put({"in": b"secret\n"})
     seen = {}
-    run(
-        "cat",
-        "wc -l",
-        output="out",
-        progress=lambda *_: seen.update({name: fs.cat_file(name) for name in fs.find(f"{bucket}/out")}),
-    )
+
+    def look(*_):
+        seen.update({name: fs.cat_file(name) for name in fs.find(f"{bucket}/out")})
+
+    run("cat", "wc -l", output="out", progress=look)
     assert any(".run" in name for name in seen) and b"secret" not in b"".join(seen.values())
 
 

@@ -1,20 +1,25 @@
 """Moving one file's bytes in, out, or across."""
 
 import asyncio
+import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, closing, contextmanager
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from crushstore.cli.console.batches import Advance
+from crushstore.cli.console.output import note, printable
 from crushstore.cli.console.remote import Remote
 from crushstore.cli.files import local
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.records import IF_ABSENT, Details, Head, Posix
+from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.records import IF_ABSENT, Change, Details, Head, Posix
 
 PIECE_BYTES = 4 << 20
 # Less than this is read or written without a thread, which would cost more than it saves.
@@ -63,7 +68,37 @@ async def upload_stream(file: BinaryIO, target: Remote, details: Details, force:
 
 async def upload(path: str, target: Remote, details: Details, force: bool, advance: Advance) -> None:
     with open(path, "rb") as file:
+        found = os.fstat(fd := file.fileno())
+        # A filesystem that compresses has few blocks too, and no holes.
+        if found.st_blocks * 512 + SMALL_BYTES < found.st_size:
+            ranges = list(local.data_ranges(fd, found.st_size))
+            if ranges != [(0, found.st_size)]:
+                return await _upload_sparse(fd, ranges, found.st_size, target, details, force, advance)
+            file.seek(0)
         await upload_stream(file, target, details, force, advance)
+
+
+async def _upload_sparse(
+    fd: int, ranges: list[tuple[int, int]], size: int, target: Remote, details: Details, force: bool, advance: Advance
+) -> None:
+    """Only a file that is edited in place has holes, so it is built under another name and then renamed."""
+    await _refuse_before_the_work(target, force)
+    folder, slash, _ = target.key.rpartition("/")
+    temporary = f"{folder}{slash}.crushstore-{os.urandom(8).hex()}"
+    details = replace(details, content_type=content_type_of(target.key, Head(0, size, "", details)))
+    try:
+        with closing(target.bucket.new_file(temporary, details)) as file:
+            for start, end in ranges:
+                for at in range(start, end, PIECE_BYTES):
+                    await file.write([(at, await asyncio.to_thread(os.pread, fd, min(PIECE_BYTES, end - at), at))])
+            await file.truncate(size)
+            await file.flush(Change(mtime_ns=details.posix.mtime_ns) if details.posix else None)
+        with refusing_overwrite(target):
+            await target.bucket.rename(temporary, target.key, replace=force)
+    except BaseException:
+        await target.bucket.delete(temporary)
+        raise
+    advance(size)
 
 
 def link_target(head: Head) -> bytes | None:
@@ -71,14 +106,25 @@ def link_target(head: Head) -> bytes | None:
     return posix.target if posix and stat.S_ISLNK(posix.mode) else None
 
 
-async def write_out(reader: Reader, file: BinaryIO, advance: Advance) -> None:
-    async with aclosing(reader.stream()) as pieces:
+async def write_out(reader: Reader, file: BinaryIO, advance: Advance, start: int = 0, end: int | None = None) -> None:
+    async with aclosing(reader.stream(start, end)) as pieces:
         async for piece in pieces:
             if len(piece) < SMALL_BYTES:
                 file.write(piece)
             else:
                 await asyncio.to_thread(file.write, piece)
             advance(len(piece))
+
+
+async def _write_with_holes(reader: Reader, file: BinaryIO, advance: Advance) -> None:
+    if reader.data is not None:
+        return await write_out(reader, file, advance)
+    for start, end in reader.data_ranges():
+        advance(start - file.tell())
+        file.seek(start)
+        await write_out(reader, file, advance, start, end)
+    advance(reader.head.size - file.tell())
+    file.truncate(reader.head.size)
 
 
 async def download(source: Remote, path: str, force: bool, advance: Advance, *, keep_details: bool = False) -> None:
@@ -95,7 +141,7 @@ async def download(source: Remote, path: str, force: bool, advance: Advance, *, 
                 if force and os.path.isfile(path):
                     # A private file stays private when it is overwritten.
                     os.fchmod(file.fileno(), os.stat(path).st_mode & 0o777)
-                await write_out(reader, file, advance)
+                await _write_with_holes(reader, file, advance)
         if keep_details:
             apply_details(temporary, reader.head)
 
@@ -104,10 +150,29 @@ def modified_ns(head: Head) -> int:
     return head.details.posix.mtime_ns if head.details.posix else head.modified_ns
 
 
+def _apply_xattrs(path: str, wanted: dict[bytes, bytes]) -> None:
+    if (present := local.xattrs_of(path)) == wanted:
+        return
+    if not os.path.islink(path):
+        os.chmod(path, os.stat(path).st_mode | stat.S_IWUSR)
+    for name in {*present, *wanted}:
+        try:
+            if name not in wanted:
+                os.removexattr(path, name, follow_symlinks=False)
+            elif wanted[name] != present.get(name):
+                os.setxattr(path, name, wanted[name], follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EPERM):
+                raise
+            folder = os.path.dirname(path)
+            note(printable(f"cannot set the attribute {os.fsdecode(name)} in {folder}: {error.strerror}"))
+
+
 def apply_details(path: str, head: Head) -> None:
     if posix := head.details.posix:
         if os.geteuid() == 0:
             os.chown(path, posix.uid, posix.gid, follow_symlinks=False)
+        _apply_xattrs(path, posix.xattrs)
         if not os.path.islink(path):
             os.chmod(path, stat.S_IMODE(posix.mode))
     os.utime(path, ns=(posix.atime_ns if posix else head.modified_ns, modified_ns(head)), follow_symlinks=False)
@@ -116,7 +181,7 @@ def apply_details(path: str, head: Head) -> None:
 def posix_of(path: str, found: os.stat_result) -> Posix:
     target = os.readlink(os.fsencode(path)) if stat.S_ISLNK(found.st_mode) else b""
     times = found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns
-    return Posix(found.st_mode, found.st_uid, found.st_gid, *times, target=target)
+    return Posix(found.st_mode, found.st_uid, found.st_gid, *times, target=target, xattrs=local.xattrs_of(path))
 
 
 async def copy(source: Remote, target: Remote, force: bool, advance: Advance) -> None:

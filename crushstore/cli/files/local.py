@@ -3,13 +3,52 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from crushstore.errors import CrushstoreError
+from crushstore.namespace.model.file_names import key_of, path_of
 
 
-def walk(root: str, *, follow_links: bool) -> Iterator[tuple[str, os.stat_result | OSError, bool]]:
+def as_key(path: str) -> str:
+    """A name that is not UTF-8 is stored as the mount stores it."""
+    return key_of(os.fsencode(path))
+
+
+def as_path(key: str) -> str:
+    if (path := path_of(key)) is None:
+        raise CrushstoreError("no local path can hold this key, whose private-use characters spell another name")
+    return os.fsdecode(path)
+
+
+def data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
+    """The start and the end of each part of a file that is not a hole."""
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(file, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        end = os.lseek(file, start, os.SEEK_HOLE)
+        yield start, min(end, size)
+
+
+def xattrs_of(path: str) -> dict[bytes, bytes]:
+    """Without SELinux's label, which each machine's policy gives."""
+    try:
+        names = {*os.listxattr(path, follow_symlinks=False)} - {"security.selinux"}
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+    return {os.fsencode(name): os.getxattr(path, name, follow_symlinks=False) for name in names}
+
+
+def walk(
+    root: str, *, follow_links: bool, skip: Callable[[str], bool] = lambda _: False
+) -> Iterator[tuple[str, os.stat_result | OSError, bool]]:
     """Yield each relative path, what `stat` said of it, and whether it is a leaf. A folder's path ends in a slash."""
     top = os.stat(root)
     pending: list[tuple[str, os.stat_result, frozenset[tuple[int, int]]]] = [("", top, frozenset())]
@@ -29,6 +68,8 @@ def walk(root: str, *, follow_links: bool) -> Iterator[tuple[str, os.stat_result
                 entry = os.stat(os.path.join(root, relative, name), follow_symlinks=follow_links)
             except OSError as error:
                 yield relative + name, error, True
+                continue
+            if skip(relative + name + "/" * stat.S_ISDIR(entry.st_mode)):
                 continue
             if stat.S_ISDIR(entry.st_mode):
                 pending.append((f"{relative}{name}/", entry, ancestors))
@@ -52,6 +93,7 @@ class Tree:
     def place(self, relative: str) -> str:
         """Make the folders that lead to a path, and the path itself if it ends in a slash."""
         check_relative(relative)
+        relative = as_path(relative)
         parent = relative.rpartition("/")[0]
         if parent not in self._real_folders:
             reached = ""

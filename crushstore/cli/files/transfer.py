@@ -75,7 +75,7 @@ def _plan_put(
     is_folder = stat.S_ISDIR(found.st_mode)
     if is_folder and not recursive:
         raise CrushstoreError(f"{source} is a folder.\nTo include everything in it, add -r.")
-    name = os.path.basename(source.rstrip("/"))
+    name = local.as_key(os.path.basename(source.rstrip("/")))
     landing = destination(target, "" if name in (".", "..") else name, source_is_folder=is_folder, sources=sources)
     if is_folder:
         return _uploads(source, landing, details, force)
@@ -84,7 +84,7 @@ def _plan_put(
 
 async def _uploads(root: str, target: Remote, details: Details, force: bool) -> AsyncIterator[Job]:
     for relative, found, is_leaf in local.walk(root, follow_links=True):
-        path, remote = os.path.join(root, relative), target.child(relative)
+        path, remote = os.path.join(root, relative), target.child(local.as_key(relative))
         if isinstance(found, OSError):
             yield failed_job(path, found)
         elif stat.S_ISREG(found.st_mode):

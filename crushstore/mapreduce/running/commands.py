@@ -7,6 +7,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -66,7 +67,7 @@ class _Stderr:
 def run_command(
     command: str, blocks: Iterable[bytes], attempt: Attempt, folder: Path, environment: Mapping[str, str]
 ) -> Iterator[bytes]:
-    with open(os.memfd_create("statuses"), "rb") as statuses:
+    with tempfile.TemporaryFile() as statuses:
         output = _pump(command, blocks, attempt, folder, environment, statuses.fileno())
         with closing(output):
             yield from whole_lines(output, f"the output of `{command}`")

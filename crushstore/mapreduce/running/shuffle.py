@@ -215,7 +215,6 @@ class Runs:
         for data in self._connection.read(reader, segment.start, segment.end, step_bytes):
             buffer += data
             while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-                yield _decode_frame(
-                    self._cipher.decrypt(buffer[4 : 4 + NONCE_BYTES], buffer[4 + NONCE_BYTES : end], None)
-                )
+                nonce, sealed = buffer[4 : 4 + NONCE_BYTES], buffer[4 + NONCE_BYTES : end]
+                yield _decode_frame(self._cipher.decrypt(nonce, sealed, None))
                 del buffer[:end]

@@ -35,7 +35,8 @@ _PADDED = (".gz", ".xz")  # Zeros may follow a stream.
 
 
 def _streams(pieces: Iterable[bytes], suffix: str) -> Iterator[bytes]:
-    stream, padding = None, b""
+    stream: Any = None
+    padding = b""
     for piece in pieces:
         # Small steps, since each end of a stream copies what is left of one.
         for data in (piece[at : at + (64 << 10)] for at in range(0, len(piece), 64 << 10)):
