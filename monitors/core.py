@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from crushstore.admin import calls
 from crushstore.admin.hosts import ListHostReports, ReportHost
@@ -22,7 +23,7 @@ from crushstore.wire.hosts import remote_host
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
-from monitors import changes, host_changes
+from monitors import changes, crowding, host_changes
 from monitors.census import current_reports
 from monitors.committer import Change, Committer, unchanged
 from monitors.detector import TICK_SECONDS, AwakeClock, Detector
@@ -347,6 +348,10 @@ class Monitor:
             (self._detector.failed, lambda layout: changes.mark_down(layout, self._detector.failed())),
             (self._detector.overdue, lambda layout: changes.mark_out(layout, self._detector.overdue())),
             (self._new_fullness, lambda layout: changes.set_fullness(layout, self._new_fullness())),
+            (
+                lambda: self._trash_seconds() != self.map.trash_seconds,
+                lambda layout: Proposal(replace(layout.map, trash_seconds=self._trash_seconds())),
+            ),
             (self._to_review, lambda layout: Proposal(layout.map, review=self._to_review(layout))),
             (lambda: changes.can_raise_min_copies(self.layout), changes.raise_min_copies),
             (self._moved, lambda layout: host_changes.move_monitor(layout, self._address)),
@@ -366,10 +371,17 @@ class Monitor:
     def _moved(self) -> bool:
         return any(monitor.host == self._address.host and monitor != self._address for monitor in self.map.monitors)
 
-    def _new_fullness(self) -> dict[int, Fullness]:
+    def _heard(self) -> set[int]:
         """A monitor that has stopped hearing an OSD must not undo what the others copy."""
-        heard = {osd for osd, _, age_seconds in self._detector.list_heard() if age_seconds < 2 * BEACON_SECONDS}
-        osds = self.map.osds
+        return {osd for osd, _, age_seconds in self._detector.list_heard() if age_seconds < 2 * BEACON_SECONDS}
+
+    def _trash_seconds(self) -> int:
+        heard, inside = self._heard(), {osd.id for osd in self.map.osds.values() if osd.up and osd.inside}
+        seconds = crowding.trash_seconds([self._beacons[osd] for osd in heard & inside if osd in self._beacons])
+        return seconds if inside <= heard else min(seconds, self.map.trash_seconds)
+
+    def _new_fullness(self) -> dict[int, Fullness]:
+        heard, osds = self._heard(), self.map.osds
         return {o: b.fullness for o, b in self._beacons.items() if o in heard and b.fullness != osds[o].fullness}
 
     def _to_review(self, layout: Layout | None = None) -> set[int]:

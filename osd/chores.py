@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class _Chore:
     leader: Leader
     due: float = 0.0
-    occasion: bytes | None = None  # A chore is due at once when this changes.
+    occasion: tuple[bytes, int] | None = None  # A chore is due at once when this changes.
     gauges: dict[str, float] = field(default_factory=dict)
     task: asyncio.Task[None] | None = None
 
@@ -63,7 +63,7 @@ class Chores:
             leader = self._core.leaders.get(pg_holding(address, context.map.pg_bits))
             if leader is not None and leader.serving:
                 chore = self._chores.get(address) or self._chores.setdefault(address, _Chore(leader))
-                occasion = kind
+                occasion = kind, context.map.trash_seconds
                 if chore.task is None and (chore.due <= now or chore.occasion != occasion):
                     chore.occasion = occasion
                     chore.task = asyncio.create_task(self._do(chore, kind, name_and_key(address)[0]))

@@ -284,6 +284,8 @@ class Daemon:
             copies=len(context.copies.by_pg),
             counters={**context.counters, "requests": self.core.requests.count},
             gauges=self._chores.gauges(),
+            room_bytes=space.room_bytes(self._space),
+            trash_seconds=space.trash_seconds(self._space),
             packing=self.packer.report(),
             features=self._boot.features,
         )

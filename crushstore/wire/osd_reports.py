@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from crushstore.placement.cluster_map import Address, Fullness
+from crushstore.placement.cluster_map import FOREVER_SECONDS, Address, Fullness
 from crushstore.wire.call import Call
 
 BEACON_SECONDS = 0.5
@@ -82,6 +82,8 @@ class Beacon(Call[None]):
     gauges: dict[str, float]  # Sums of what the chores of its objects last reported.
     features: int = 0  # How many it knows.
     packing: PackingReport | None = None
+    room_bytes: int = 0  # What it can still take.
+    trash_seconds: int = FOREVER_SECONDS  # How long that room lets the trash keep a file.
 
 
 class ReportFailure(Call[None]):

@@ -50,6 +50,7 @@ class Context:
         self.held_bytes = 0
         self.rooms: dict[int, int] = {}  # What each OSD, this one too, last said it can still take.
         self.least_room = 1 << 60
+        self.roomy_at = float("-inf")  # When room ran out, or the trash was last seen giving way.
         self.clients_busy = False
         self.news = False  # The monitors should hear from us now.
         # Each is called as the open transaction commits, and what it returns is called once that is durable.
@@ -61,6 +62,8 @@ class Context:
         self.at_commit[action] = lambda: action
 
     def note_room(self, osd: int, room_bytes: int) -> None:
+        if room_bytes <= 0 < self.least_room:
+            self.roomy_at = self.monotonic()
         self.rooms[osd] = room_bytes
         self.least_room = min(self.rooms.values())
 

@@ -9,6 +9,7 @@ import apsw
 import msgspec
 
 from crushstore.errors import BAD_CALL, BARRED, DAMAGED, FULL, OUTDATED, OUTDATED_MESSAGE, CrushstoreError, MethodError
+from crushstore.placement.cluster_map import FOREVER_SECONDS
 from crushstore.wire.call import DIRECT
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, Suspect, WatchMap
 from crushstore.wire.network import Connection
@@ -26,6 +27,7 @@ from osd.store.database import RuinedError
 from osd.store.records import DamagedError
 
 _REQUEST_BYTES = 1024
+_TRASH_NEWS_SECONDS = 3  # For the map to say that there is trash to erase, and then for its room to show.
 _FLUSH_BYTES = 128 << 10
 _BACKLOG_BYTES = 8 << 20
 _LEAST_WINDOW_BYTES = 1 << 20
@@ -186,6 +188,9 @@ class Requests:
                 reply = _answer(request.number, outcome.failed, outcome.result)
                 leader.reply(connection, request, reply, 0, context.monotonic())
                 return
+        if context.least_room <= 0 and call_type.effect == "write" and self._is_room_coming(leader):
+            connection.send(Elsewhere(request.number))
+            return
         transaction: Transaction
         if request.method in NARROW_READS and (unsettled := leader.unsettled_addresses()):
             transaction = NarrowRead(context, leader, request.name, prefix, request.client)
@@ -242,6 +247,15 @@ class Requests:
             if not isinstance(error, CrushstoreError | msgspec.DecodeError):
                 log.exception("%s failed on %s", request.method, request.name)
             return True, _encode((BAD_CALL, f"{request.method} failed on osd.{self._context.osd}: {error!r}", b""))
+
+    def _is_room_coming(self, leader: Leader) -> bool:
+        """The trash makes no write fail: one that finds no room is sent again until the trash has given way."""
+        context = self._context
+        if all(context.rooms.get(osd, 1) > 0 for osd in leader.members):
+            return False
+        if context.map.trash_seconds < FOREVER_SECONDS:
+            context.roomy_at = context.monotonic()
+        return context.monotonic() < context.roomy_at + _TRASH_NEWS_SECONDS
 
     def _refuse_if_full(self, leader: Leader) -> None:
         for osd in leader.members:

@@ -16,8 +16,9 @@ from crushstore.block.change_file import MAGIC
 from crushstore.block.incremental import apply_changes, export_changes
 from crushstore.block.records import SECTOR_BYTES
 from crushstore.block.transfer import export_file, import_file, is_plain_file
-from crushstore.cli.console.options import Directory, Force, Json
+from crushstore.cli.console.options import Directory, Force, Json, Yes
 from crushstore.cli.console.output import format_bytes, print_json, print_table, progress
+from crushstore.cli.console.questions import confirm
 from crushstore.cli.console.sizes import parse_bytes
 from crushstore.errors import CrushstoreError
 from crushstore.folder import connect
@@ -33,7 +34,6 @@ image.command(
     "Example: `crushstore image serve vm1 --socket /tmp/vm1.sock`",
 )
 
-Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Destroy data without asking.")]
 FileOrDash = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 
 _CONTAINERS = {b"QFI\xfb": "qcow2", b"KDMV": "VMDK", b"vhdxfile": "VHDX"}
@@ -45,16 +45,6 @@ def parse_size(text: str) -> int:
     if not size:
         raise CrushstoreError("an image's size must be more than 0")
     return size + -size % SECTOR_BYTES
-
-
-def _confirm(consequence: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise CrushstoreError(f"{consequence}\nTo go ahead, add --yes.")
-    print(f"{consequence[0].upper()}{consequence[1:]} Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise CrushstoreError("nothing was changed")
 
 
 @asynccontextmanager
@@ -140,7 +130,7 @@ async def resize(name: str, size: str, /, *, yes: Yes = False, directory: Direct
         if size_bytes >= volume.size or volume.is_snapshot or not volume.complete:
             await images.grow(name, size_bytes)
         else:
-            _confirm(f"shrinking {name} destroys its last {format_bytes(volume.size - size_bytes)}.", yes)
+            confirm(f"shrinking {name} destroys its last {format_bytes(volume.size - size_bytes)}.", yes)
             await images.shrink(name, size_bytes)
 
 
@@ -172,7 +162,7 @@ async def rollback(snapshot: str, /, *, yes: Yes = False, directory: Directory =
     """
     async with _images(directory) as images:
         if (volume := await images.get(snapshot)).is_snapshot:
-            _confirm(f"rolling back to {snapshot} destroys what {volume.image} holds now.", yes)
+            confirm(f"rolling back to {snapshot} destroys what {volume.image} holds now.", yes)
         await images.roll_back(snapshot)
 
 

@@ -12,3 +12,4 @@ Directory = Annotated[
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 Recursive = Annotated[bool, Parameter(name=["--recursive", "-r", "-R"], help="Include everything under a folder.")]
 Force = Annotated[bool, Parameter(name=["--force", "-f"], help="Overwrite what is there.")]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Destroy data without asking.")]

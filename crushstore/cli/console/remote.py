@@ -41,7 +41,7 @@ class Remote:
     is_folder: bool = False
 
     def __str__(self) -> str:
-        return f"{self.bucket.info.name}/{self.key}".removesuffix("" if self.key else "/")
+        return f"{self.bucket.name}/{self.key}".removesuffix("" if self.key else "/")
 
     @property
     def exists(self) -> bool:
@@ -94,6 +94,13 @@ async def look_up(namespace: Namespace, path: str) -> Remote:
             f"there is no bucket named {bucket_name!r}.\nTo make it, run: crushstore mkdir {bucket_name}"
         ) from error
     return await inspect(Remote(bucket, key))
+
+
+async def whole_bucket(namespace: Namespace, path: str) -> Bucket:
+    remote = await look_up(namespace, path)
+    if remote.key:
+        raise CrushstoreError(f"this is for a whole bucket, and {remote} is inside one")
+    return remote.bucket
 
 
 async def children(bucket: Bucket, prefix: str) -> AsyncIterator[Remote]:

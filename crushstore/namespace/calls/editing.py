@@ -27,6 +27,7 @@ class FlushFile(KeyCall[tuple[Head, str]]):
     session: int = 0  # If set, it must still hold a lock.
     compacts: str | None = None  # The edits only lay out anew the bytes that have this ETag.
     creates: Details | None = None  # The file is new, so its name must be free.
+    name: bytes = b""  # Of a hard-linked file: the one under which the trash keeps what a truncation drops.
 
 
 class ShrinkFile(FlushFile):

@@ -1,19 +1,36 @@
 """Multipart uploads: parts arrive in any order, and one commit makes a file of them without copying."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Awaitable, Sequence
 from contextlib import aclosing
 
-from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts
+from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts, PutPart
+from crushstore.namespace.data import copies
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import PartWriter
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import encode_key
-from crushstore.namespace.model.records import Condition, Details, Part, PartListing, Upload, UploadListing, Written
+from crushstore.namespace.model.records import (
+    Condition,
+    Details,
+    Part,
+    PartListing,
+    Run,
+    Upload,
+    UploadListing,
+    Written,
+)
 from crushstore.namespace.routing.links import call_with_condition
 from crushstore.namespace.routing.listing import list_uploads
 from crushstore.namespace.routing.route import Route
 
 MAX_PARTS = 10_000
+
+
+def _check_number(number: int) -> None:
+    if not 1 <= number <= MAX_PARTS:
+        raise refusal(Code.INVALID_ARGUMENT, f"a part's number is from 1 to {MAX_PARTS}, not {number}")
 
 
 class Uploads:
@@ -29,8 +46,7 @@ class Uploads:
 
     def part_writer(self, key: str, upload_id: str, number: int, *, size_hint: int = 0, md5: bool = True) -> PartWriter:
         """A part that is sent twice replaces the first."""
-        if not 1 <= number <= MAX_PARTS:
-            raise refusal(Code.INVALID_ARGUMENT, f"a part's number is from 1 to {MAX_PARTS}, not {number}")
+        _check_number(number)
         return PartWriter(self._route, encode_key(key), upload_id, number, size_hint, md5)
 
     async def copy_part(
@@ -44,7 +60,14 @@ class Uploads:
         attributes: dict[str, bytes] | None = None,
     ) -> Part:
         """Make a part of the bytes from `start` up to `end` of a file from any bucket."""
-        size = (reader.head.size if end is None else end) - start
+        end = reader.head.size if end is None else end
+        size = end - start
+        if (
+            size > self._route.session.tuning.inline_bytes
+            and start >= reader.head.body_bytes
+            and copies.can_share(self._route, reader)
+        ):
+            return await self._share_part(reader, encode_key(key), upload_id, number, start, end, attributes or {})
         async with (
             self.part_writer(key, upload_id, number, size_hint=size) as writer,
             aclosing(reader.stream(start, end)) as pieces,
@@ -52,6 +75,32 @@ class Uploads:
             async for piece in pieces:
                 await writer.write(piece)
             return await writer.commit(attributes)
+
+    async def _share_part(
+        self,
+        reader: Reader,
+        key: bytes,
+        upload_id: str,
+        number: int,
+        start: int,
+        end: int,
+        attributes: dict[str, bytes],
+    ) -> Part:
+        """The part's ETag is an MD5 of its bytes only if it is the whole of a file whose ETag is."""
+        _check_number(number)
+        head = reader.head
+        if not 0 <= start < end <= head.size:
+            raise refusal(Code.INVALID_ARGUMENT, f"a file of {head.size} bytes has none from {start} to {end}")
+        etag = head.etag
+        if end - start < head.size or not re.fullmatch("[0-9a-f]{32}", etag):
+            etag = hashlib.md5(f"{etag}/{start}/{end}".encode(), usedforsecurity=False).hexdigest()
+
+        def commit(runs: list[Run]) -> Awaitable[Part]:
+            return self._route.call(
+                PutPart(0, key, upload_id, Part(number, end - start, etag, attributes, 0, tuple(runs)))
+            )
+
+        return await copies.share(self._route, key, copies.runs_between(reader.content, start, end, 0), commit)
 
     async def parts(self, key: str, upload_id: str, *, after: int = 0, limit: int = 1000) -> PartListing:
         after, limit = (max(0, min(MAX_PARTS, number)) for number in (after, limit))

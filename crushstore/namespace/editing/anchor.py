@@ -14,11 +14,12 @@ def _stale() -> MethodError:
 
 
 class Anchor:
-    __slots__ = ("file_id", "key", "route")
+    __slots__ = ("file_id", "key", "name", "route")
 
     def __init__(self, route: Route, key: bytes, head: Head) -> None:
         self.route = route
         self.file_id = head.file_id
+        self.name = key
         self.key = shared_key(head.file_id) if head.links else key
 
     def share(self) -> None:

@@ -86,6 +86,7 @@ class Draft:
             lock_session,
             self.head.etag if compacts else None,
             None if self.exists else self.head.details,
+            b"" if anchor.key[0] else anchor.name,
         )
         try:
             head, old_etag = await (pending.blob.committing(anchor.call(call)) if pending.blob else anchor.call(call))

@@ -9,7 +9,7 @@ import msgspec
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.calls.editing import CheckRoom
 from crushstore.namespace.calls.files import UpdateHead
-from crushstore.namespace.data import reader
+from crushstore.namespace.data import copies, reader
 from crushstore.namespace.editing.anchor import Anchor
 from crushstore.namespace.editing.compaction import Compactor
 from crushstore.namespace.editing.draft import Draft
@@ -20,7 +20,7 @@ from crushstore.namespace.model.content import END, Span
 from crushstore.namespace.model.edits import Edit
 from crushstore.namespace.model.locks import blocking_lock, with_lock
 from crushstore.namespace.model.names import encode_key
-from crushstore.namespace.model.records import Change, Condition, Details, Found, Head, Lock
+from crushstore.namespace.model.records import Change, Condition, Details, Found, Head, Lock, Run
 from crushstore.namespace.routing.quota import check_room
 from crushstore.namespace.routing.route import Route
 from crushstore.placement.features import Feature, require_feature
@@ -72,6 +72,7 @@ class OpenFile:
         """Follow a rename that this mount made."""
         if self._anchor.key[0]:
             self._anchor.key = encode_key(key)
+        self._anchor.name = encode_key(key)
 
     def unlinked(self) -> None:
         """The name that it was opened by is gone. If it has another, perhaps made elsewhere, `refresh` finds it."""
@@ -171,6 +172,41 @@ class OpenFile:
             raise refusal(Code.INVALID_ARGUMENT, f"a hole of {length} bytes cannot start at {offset}")
         require_feature(self._route.client.map.features, Feature.EDITS, "punching a hole")
         await self._add(Edit(offset, hole_bytes=length))
+
+    async def copy_range(self, source: reader.Reader, start: int, length: int, offset: int) -> int:
+        """Make bytes of `source` this file's from `offset` on, by sharing their chunks. It flushes.
+
+        Returns how many there were. Raises `NOT_SUPPORTED`, and changes nothing, if they have to be written instead.
+        """
+        end, pending = min(start + length, source.head.size), self._pending
+        if self._orphan or not copies.can_share(self._route, source):
+            raise refusal(Code.NOT_SUPPORTED, "these bytes cannot be shared")
+        if start >= end:
+            return 0
+        if start < 0 or not 0 <= offset < END - (end - start):
+            raise refusal(Code.INVALID_ARGUMENT, f"{end - start} bytes cannot be copied from {start} to {offset}")
+
+        async def commit(runs: list[Run]) -> None:
+            await self._catch_up()
+            try:
+                pending.add(Edit(offset, hole_bytes=end - start))
+                await pending.write(self._anchor.key, [(offset, source.content.body[start:end])])
+                for run in runs:
+                    pending.add(Edit(run.offset, run=run))
+                if pending.size < offset + end - start:
+                    pending.add(Edit(offset + end - start))
+                await self._flush(None)
+            except BaseException:
+                self._draft.drop_pending()
+                raise
+
+        async with self._turn:
+            if pending.count or self._draft.failure:
+                await self._flush(None)
+            await copies.share(
+                self._route, self._anchor.key, copies.runs_between(source.content, start, end, offset), commit
+            )
+        return end - start
 
     async def _add(self, edit: Edit) -> None:
         async with self._turn:
