@@ -17,6 +17,7 @@ MAGIC = b"crushstore image changes\n"
 FORMAT = 1
 _FRAME = struct.Struct(">IQ")
 _MOST_FRAME_BYTES = 2 * SEGMENT_BYTES
+_LEAST_WEIGHT = 4096
 
 
 class Begin(msgspec.Struct, tag="begin"):
@@ -67,7 +68,7 @@ class ChangeReader:
             raise CrushstoreError("this file was not made by image export --since. For a raw file, use: image import")
         if (found := int.from_bytes(self._exactly(2))) != FORMAT:
             raise CrushstoreError(f"this file of changes has format {found}, and this release reads {FORMAT}")
-        if not isinstance(begin := self.read(), Begin):
+        if not isinstance(begin := self._read(), Begin):
             raise CrushstoreError("the file of changes is damaged: it has no header")
         self.begin = begin
 
@@ -76,7 +77,18 @@ class ChangeReader:
             raise CrushstoreError("the file of changes is cut short")
         return data
 
-    def read(self) -> Record:
+    def read_some(self) -> list[Record]:
+        """About a segment's worth, or up to the end."""
+        records: list[Record] = []
+        weight = 0
+        while weight < SEGMENT_BYTES:
+            records.append(record := self._read())
+            if isinstance(record, End):
+                break
+            weight += len(record.data) if isinstance(record, Data) else _LEAST_WEIGHT
+        return records
+
+    def _read(self) -> Record:
         length, expected = _FRAME.unpack(self._exactly(_FRAME.size))
         if length > _MOST_FRAME_BYTES or xxh3_64_intdigest(body := self._exactly(length), self._sum) != expected:
             raise CrushstoreError("the file of changes is damaged: a checksum is wrong")

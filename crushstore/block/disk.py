@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from crushstore.block.records import (
 )
 from crushstore.client import Client
 from crushstore.errors import BARRED, CrushstoreError, MethodError, UnavailableError
+from crushstore.tasks import gather_all
 from crushstore.wire.call import Call
 
 # Gets a result and None, or None and an error. A server saves a task and a future on each request by this.
@@ -107,6 +108,12 @@ class Disk:
 
     async def read(self, offset: int, length: int) -> bytes:
         return b"".join(await self._future(self.start_read, offset, length))
+
+    async def read_many(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Offsets and lengths, read side by side. What lies past the end counts as zeros."""
+        clipped = [(min(offset, self.size), max(min(length, self.size - offset), 0)) for offset, length in spans]
+        found = await gather_all([self._future(self.start_read, *span) for span in clipped])
+        return [b"".join(parts).ljust(length, b"\0") for parts, (_, length) in zip(found, spans, strict=True)]
 
     async def write(self, offset: int, data: bytes | memoryview) -> None:
         await self._future(self.start_write, offset, memoryview(data))

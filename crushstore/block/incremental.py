@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -10,38 +10,60 @@ from crushstore.block.change_file import Begin, ChangeReader, ChangeWriter, Data
 from crushstore.block.digests import block_sum, digest_of, whole_blocks
 from crushstore.block.disk import Disk, in_segments
 from crushstore.block.images import Images
-from crushstore.block.records import Volume, check_name, check_size, refused, sees
-from crushstore.block.transfer import IN_FLIGHT, Advance, nonzero
+from crushstore.block.records import SEGMENT_BYTES, Extent, Volume, check_name, check_size, refused, sees
+from crushstore.block.transfer import Advance, nonzero
 from crushstore.errors import CrushstoreError
 from crushstore.tasks import gather_all
 
+_BATCH_SPANS = 128
+_BATCHES_IN_FLIGHT = 4
+_WRITES_IN_FLIGHT = 48
 
-async def _read(disk: Disk | None, offset: int, length: int) -> bytes:
-    """What lies past its end counts as zeros."""
-    within = min(length, disk.size - offset) if disk else 0
-    return (await disk.read(offset, within) if disk and within > 0 else b"").ljust(length, b"\0")
+Span = tuple[int, int]  # An offset and a length.
+Batch = tuple[list[tuple[int, bytes]], int]  # Offsets with their new bytes, and what those add to the digest.
 
 
-async def _changes(images: Images, new: Disk, old: Disk | None) -> AsyncIterator[tuple[int, bytes, int]]:
-    """Yield offsets, the new bytes there, and what they add to the digest."""
+def _batches(extents: Iterable[Extent]) -> Iterator[list[Span]]:
+    batch: list[Span] = []
+    batch_bytes = 0
+    for start, end in extents:
+        for span in in_segments(start, end - start):
+            batch.append(span)
+            batch_bytes += span[1]
+            if batch_bytes >= 2 * SEGMENT_BYTES or len(batch) == _BATCH_SPANS:
+                yield batch
+                batch, batch_bytes = [], 0
+    yield batch
 
-    async def compare(offset: int, length: int) -> tuple[int, bytes, int]:
-        after, before = await _read(new, offset, length), await _read(old, offset, length)
-        return offset, after, block_sum(offset, after) - block_sum(offset, before)
 
-    reads: deque[asyncio.Task[tuple[int, bytes, int]]] = deque()
+async def _changes(images: Images, new: Disk, old: Disk | None) -> AsyncIterator[Batch]:
+    async def summed(disk: Disk | None, spans: list[Span]) -> Batch:
+        if disk is None:
+            return [], 0
+        found = [(offset, data) for (offset, _), data in zip(spans, await disk.read_many(spans), strict=True)]
+        return found, sum(block_sum(*one) for one in found)
+
+    async def compare(spans: list[Span]) -> Batch:
+        (found, added), (_, removed) = await gather_all(summed(disk, spans) for disk in (new, old))
+        return found, added - removed
+
+    reads: deque[asyncio.Task[Batch]] = deque()
     try:
-        for start, end in whole_blocks(await images.changed_ranges(new.volume, old.volume if old else None)):
-            for span in in_segments(start, end - start):
-                reads.append(asyncio.create_task(compare(*span)))
-                if len(reads) > IN_FLIGHT:
-                    yield await reads.popleft()
+        for spans in _batches(whole_blocks(await images.changed_ranges(new.volume, old.volume if old else None))):
+            reads.append(asyncio.create_task(compare(spans)))
+            if len(reads) > _BATCHES_IN_FLIGHT:
+                yield await reads.popleft()
         while reads:
             yield await reads.popleft()
     finally:
         for read in reads:
             read.cancel()
         await asyncio.gather(*reads, return_exceptions=True)
+
+
+async def _difference(images: Images, new: Disk, old: Disk | None) -> int:
+    """What to add to the digest of `old`, or of an empty image."""
+    return sum([added async for _, added in _changes(images, new, old)])
 
 
 async def _digest(images: Images, disk: Disk) -> bytes:
@@ -51,16 +73,17 @@ async def _digest(images: Images, disk: Disk) -> bytes:
         return volume.digest
     known = [one for one in await images.family(volume) if one.digest and sees(volume.view, one.view[-1])]
     if not known:
-        return digest_of(sum([added async for *_, added in _changes(images, disk, None)]))
+        return digest_of(await _difference(images, disk, None))
     nearest = max(known, key=lambda snapshot: snapshot.view[-1])
     async with images.open(nearest.name, "a comparison", read_only=True) as old:
         if old.volume.view != nearest.view or old.volume.family != nearest.family:
             raise refused(f"{nearest.name} was replaced just now. Try again.")
-        added = sum([added async for *_, added in _changes(images, disk, old)])
+        added = await _difference(images, disk, old)
     return digest_of(int.from_bytes(nearest.digest) + added)
 
 
-def _records(offset: int, data: bytes) -> list[Data | Zeros]:
+def _records(offset: int, data: bytes, size: int) -> list[Data | Zeros]:
+    data = data[: max(size - offset, 0)]
     records: list[Data | Zeros] = []
     position = 0
     for start, end in (*nonzero(data), (len(data), len(data))):
@@ -86,11 +109,11 @@ async def export_changes(images: Images, name: str, since: str, file: BinaryIO, 
         await images.note_digest(old.volume, base_digest)
         writer, total = ChangeWriter(file), int.from_bytes(base_digest)
         writer.write(Begin(since.partition("@")[2], old.size, base_digest, name.partition("@")[2], new.size))
-        async for offset, data, added in _changes(images, new, old):
+        async for found, added in _changes(images, new, old):
             total += added
             # On a thread, so that a slow reader does not make our holds lapse.
-            await asyncio.to_thread(writer.write, *_records(offset, data[: max(new.size - offset, 0)]))
-            advance(len(data))
+            await asyncio.to_thread(writer.write, *(one for at, data in found for one in _records(at, data, new.size)))
+            advance(sum(len(data) for _, data in found))
         writer.write(End(digest_of(total)))
         await images.note_digest(new.volume, digest_of(total))
     file.flush()
@@ -109,33 +132,32 @@ async def _base_snapshot(images: Images, disk: Disk, begin: Begin) -> Volume:
     if twin is None:
         twin = snapshots.get(f"{name}@{begin.base}") or await images.snapshot(f"{name}@{begin.base}")
         async with images.open(twin.name, "image apply") as snapshot:
-            if twin.size != disk.size or not await _are_equal(images, disk, snapshot):
+            if twin.size != disk.size or await _difference(images, disk, snapshot):
                 raise refused(f"{twin.name} is not the snapshot that these changes start from. Remove it first.")
         await images.note_digest(twin, begin.base_digest)
     return twin
-
-
-async def _are_equal(images: Images, one: Disk, other: Disk) -> bool:
-    return not sum([added async for *_, added in _changes(images, one, other)])
 
 
 async def _write_changes(reader: ChangeReader, disk: Disk, advance: Advance) -> bytes:
     await disk.set_size(reader.begin.size)
     writes: deque[asyncio.Task[None]] = deque()
     try:
-        while isinstance(record := await asyncio.to_thread(reader.read), Data | Zeros):
-            if isinstance(record, Data):
-                writes.append(asyncio.create_task(disk.write(record.offset, record.data)))
-                advance(len(record.data))
-            else:
-                writes.append(asyncio.create_task(disk.zero(record.offset, record.length)))
-            if len(writes) > IN_FLIGHT:
-                await writes.popleft()
+        while True:
+            for record in await asyncio.to_thread(reader.read_some):
+                match record:
+                    case Data(offset, data):
+                        writes.append(asyncio.create_task(disk.write(offset, data)))
+                        advance(len(data))
+                    case Zeros(offset, length):
+                        writes.append(asyncio.create_task(disk.zero(offset, length)))
+                    case End(digest):
+                        return digest
+                    case Begin():
+                        raise CrushstoreError("the file of changes is damaged: it has a second header")
+                if len(writes) > _WRITES_IN_FLIGHT:
+                    await writes.popleft()
     finally:
         await gather_all(writes)
-    if not isinstance(record, End):
-        raise CrushstoreError("the file of changes is damaged: it has a second header")
-    return record.digest
 
 
 async def apply_changes(images: Images, file: BinaryIO, name: str, advance: Advance) -> Volume:

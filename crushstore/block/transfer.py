@@ -14,7 +14,7 @@ from crushstore.block.records import SEGMENT_BYTES, Extent, check_size
 
 Advance = Callable[[int], None]
 
-IN_FLIGHT = 16
+_IN_FLIGHT = 16
 _HOLE_BYTES = 4096
 _RUNS_AT_ONCE = 4096
 _ZEROS = bytes(SEGMENT_BYTES)
@@ -67,7 +67,7 @@ async def import_file(file: BinaryIO, disk: Disk, advance: Advance) -> None:
                 break
             for start, stop in nonzero(data):
                 writes.append(group.create_task(disk.write(offset + start, memoryview(data)[start:stop])))
-                if len(writes) > IN_FLIGHT:
+                if len(writes) > _IN_FLIGHT:
                     await writes.popleft()
     await disk.set_size(end)
 
@@ -117,7 +117,7 @@ async def export_file(disk: Disk, file: BinaryIO, advance: Advance, *, sparse: b
     async with asyncio.TaskGroup() as group:
         async for start, length in _data_spans(disk, size):
             reads.append((start, group.create_task(disk.read(start, length))))
-            if len(reads) > IN_FLIGHT:
+            if len(reads) > _IN_FLIGHT:
                 offset, read = reads.popleft()
                 await emit(offset, await read)
         for offset, read in reads:

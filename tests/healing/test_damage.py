@@ -24,9 +24,9 @@ def rot(cluster, osd, key):
     """Flip one bit of a file's bytes wherever that OSD keeps them."""
     mark, hits = FILES[key][-40:], 0
     for file in (cluster.directory / f"osd.{osd}").rglob("*"):
-        if file.is_file() and file.name != "ballast" and (at := file.read_bytes().rfind(mark)) >= 0:
-            with file.open("r+b") as opened:
-                os.pwrite(opened.fileno(), bytes([mark[0] ^ 1]), at)
+        if file.is_file() and file.name != "ballast" and mark in (held := file.read_bytes()):
+            # Every time, since a page that SQLite has freed may have them too.
+            file.write_bytes(held.replace(mark, bytes([mark[0] ^ 1]) + mark[1:]))
             hits += 1
     assert hits
 

@@ -4,7 +4,7 @@ from crushstore.block import holds
 from crushstore.block.calls import KeepFamilyBackup, ReleaseVolume
 from crushstore.block.catalog import Catalog
 from crushstore.block.disk import Disk
-from osd.methods.images import catalog, folding, loss
+from osd.methods.images import entries, folding, loss
 from tests.simulator.mutations import mutations
 
 MUTATIONS, mutation = mutations("images")
@@ -39,7 +39,7 @@ def a_lost_stripe_reads_as_zeros(patch):
 
 @mutation("durability", **_LOSSES)
 def a_lost_catalog_is_not_rebuilt(patch):
-    patch.set(catalog, "is_whole", lambda stored: True)
+    patch.set(entries, "is_whole", lambda stored: True)
 
 
 @mutation("durability", **_LOSSES)

@@ -7,7 +7,7 @@ import msgspec
 from crushstore.block import calls
 from crushstore.block.records import FamilyBackup, Stamp
 from osd.methods.dispatch import StoredObject, method
-from osd.methods.images import catalog as entries
+from osd.methods.images import entries
 
 # In the catalog.
 _BACKUPS_MADE = b"b"

@@ -10,7 +10,7 @@ from crushstore.block.records import SweepPlan, stripe_names
 from crushstore.client import Client
 from crushstore.errors import CrushstoreError
 from osd.methods.dispatch import ChoreReport, chore
-from osd.methods.images.catalog import SWEEP_CHORE
+from osd.methods.images.entries import SWEEP_CHORE
 from osd.methods.images.stripe import FOLD_CHORE
 
 _REST_FACTOR = 2.0
