@@ -12,6 +12,7 @@ from random import Random, SystemRandom
 from typing import Any
 
 from crushstore.placement.features import KNOWN_FEATURES
+from crushstore.placement.keys import MasterKeysInMemory, MasterKeyStore
 from crushstore.wire.network import Network
 
 
@@ -31,3 +32,4 @@ class Environment:
     offload: Callable[[Callable[[], Any]], Awaitable[Any]] = _in_thread
     # Releases only add features, so on the wire their number says which these are.
     features: tuple[str, ...] = KNOWN_FEATURES
+    master_keys: MasterKeyStore = field(default_factory=MasterKeysInMemory)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from crushstore.admin import calls
 from crushstore.admin.hosts import ListHostReports, ReportHost
 from crushstore.admin.status import MonitorStatus, Status
+from crushstore.encryption.calls import AddKeyName, GetMasterKey, KeepMasterKey, SetKeyring
 from crushstore.environment import Environment
 from crushstore.errors import BAD_CALL, OUTDATED, OUTDATED_MESSAGE, MethodError
 from crushstore.placement.cluster_map import Address, ClusterMap, Fullness
@@ -23,7 +24,7 @@ from crushstore.wire.hosts import remote_host
 from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
-from monitors import changes, crowding, host_changes
+from monitors import changes, crowding, host_changes, master_key
 from monitors.census import current_reports
 from monitors.committer import Change, Committer, unchanged
 from monitors.detector import TICK_SECONDS, AwakeClock, Detector
@@ -38,6 +39,8 @@ log = logging.getLogger(__name__)
 
 # The calls that are nothing but a change to the map.
 _CHANGES: dict[type[Call[Any]], Callable[[Layout, Any], Proposal]] = {
+    SetKeyring: master_key.set_keyring,
+    AddKeyName: master_key.add_key_name,
     calls.AddOsd: changes.add_osd,
     calls.SetWeight: changes.set_weight,
     calls.SetSetting: changes.set_setting,
@@ -88,6 +91,7 @@ class Monitor:
         self._stopped = asyncio.Event()
         self._error: BaseException | None = None
         hosts = HostReports(self._clock)
+        self._keeper = master_key.Keeper(env, lambda: self.map)
         handlers: dict[type[Call[Any]], Callable[[Any], Any]] = {
             Boot: self._boot,
             Beacon: self._beacon,
@@ -95,6 +99,8 @@ class Monitor:
             ChangeMembers: self._change_members,
             ReportHost: hosts.take,
             ListHostReports: lambda _: hosts.latest(self.map),
+            GetMasterKey: self._keeper.get,
+            KeepMasterKey: self._keeper.keep,
             calls.CompareNotes: self._notes,
             calls.RemoveMonitor: self._remove_monitor,
             calls.GetStatus: lambda _: self.status(),
@@ -129,7 +135,7 @@ class Monitor:
         if known:
             self._committer.frozen = "its store has not answered yet"
         self._listener = await self._env.network.listen(self._address, self)
-        chores = self._tick, self._keep_house, self._poll_peers, self._drop_idle
+        chores = self._tick, self._keep_house, self._poll_peers, self._drop_idle, self._keeper.follow
         for work in (self._committer.write, self._committer.follow, *chores):
             self.spawn(work())
 

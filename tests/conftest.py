@@ -35,6 +35,7 @@ def pytest_make_collect_report(collector):
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_the_users_cluster(tmp_path_factory):
     os.environ["CRUSHSTORE_DIR"] = str(tmp_path_factory.mktemp("no-cluster"))
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))  # Master keys go there.
 
 
 @pytest.fixture(scope="session")

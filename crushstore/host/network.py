@@ -2,6 +2,7 @@
 
 from crushstore.environment import Environment
 from crushstore.host.folder import Folder
+from crushstore.host.key_file import KeyFile
 
 
 def environment(folder: Folder) -> Environment:
@@ -9,8 +10,8 @@ def environment(folder: Folder) -> Environment:
 
     config = folder.config()
     if not config.address:
-        return Environment(SocketNetwork(config.host, folder.run), config.host)
+        return Environment(SocketNetwork(config.host, folder.run), config.host, master_keys=KeyFile(folder))
 
     from crushstore.wire.hosts import HostsNetwork
 
-    return Environment(HostsNetwork(config.host, folder.run, folder.tls), config.host)
+    return Environment(HostsNetwork(config.host, folder.run, folder.tls), config.host, master_keys=KeyFile(folder))

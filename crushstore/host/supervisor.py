@@ -12,8 +12,8 @@ from crushstore.errors import CrushstoreError
 from crushstore.host.folder import Folder, NotRunningError
 from crushstore.host.network import environment
 from crushstore.placement.cluster_map import Address
-from crushstore.wire.messages import Failure, Message, Reply, Request
-from crushstore.wire.network import Connection
+from crushstore.wire.asking import ask_once
+from crushstore.wire.messages import Failure, Reply
 
 NAME = SOCKET = "supervisor"
 _LIST_SECONDS = 10
@@ -58,29 +58,12 @@ class Reload(msgspec.Struct, tag=True):
 Order = ListDaemons | AddOsd | SetOsdStopped | ForgetOsd | Restart | Reload
 
 
-class _Answer:
-    def __init__(self) -> None:
-        self.message: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
-
-    def received(self, connection: Connection, messages: list[Message]) -> None:
-        if not self.message.done():
-            self.message.set_result(messages[0])
-
-    def closed(self, connection: Connection) -> None:
-        if not self.message.done():
-            self.message.set_result(None)
-
-
 async def _ask[Result](folder: Folder, order: Order, result: type[Result], timeout_seconds: float = 120) -> Result:
-    here, answer = environment(folder), _Answer()
-    connection = here.network.connect(Address(here.host, SOCKET), answer)
+    here = environment(folder)
     try:
-        connection.send(Request(0, 0, 0, 0, 0, "", "Order", msgspec.Raw(msgspec.msgpack.encode(order))))
-        message = await asyncio.wait_for(answer.message, timeout_seconds)
+        message = await ask_once(here.network, Address(here.host, SOCKET), "Order", order, timeout_seconds)
     except TimeoutError:
         raise CrushstoreError(f"the supervisor does not answer. See {folder.logs / 'supervisor.log'}") from None
-    finally:
-        connection.close()
     match message:
         case Reply():
             return msgspec.msgpack.decode(message.result, type=result)

@@ -6,6 +6,7 @@ import msgspec
 
 from crushstore.errors import OUTDATED_MESSAGE, CrushstoreError
 from crushstore.placement.features import KNOWN_FEATURES
+from crushstore.placement.keys import Keyring
 
 FIRST_FORMAT = 1
 FOREVER_SECONDS = 1 << 32
@@ -86,6 +87,7 @@ class ClusterMap(msgspec.Struct, frozen=True):
     features: tuple[str, ...] = ()
     # The epoch of the first loss that images take notice of, or 0. The first release left zeros for earlier ones.
     first_noticed_loss: int = 0
+    keyring: Keyring | None = None
     # One more for each feature. Release 0.1.0 drops `features` from a map that it passes on, but keeps this.
     # While a drive is filling up, the longest that any bucket's trash keeps a file.
     trash_seconds: int = FOREVER_SECONDS

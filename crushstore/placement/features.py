@@ -16,6 +16,7 @@ from crushstore.errors import NOT_UPGRADED, MethodError
 class Feature(StrEnum):
     """The values are stored in the map, so a released one never changes or goes."""
 
+    ENCRYPTION = "encryption"  # The keyring, sealed runs and bodies, and a bucket's default key.
     FOLDERS = "folders"  # Buckets whose keys are placed by folder, with hints and a table of prefixes.
     GATE = "gate"  # Every program says which features it knows.
     EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.

@@ -11,12 +11,16 @@ from msgspec.structs import replace
 
 from crushstore.cli.console.options import Directory
 from crushstore.cli.console.output import counted, note
+from crushstore.encryption.admin import read_recovery_file
+from crushstore.encryption.keyring import master_id, next_generation, secrets_by_recovery
 from crushstore.errors import CrushstoreError
 from crushstore.host import locks
 from crushstore.host.config import FOLDER_FORMAT, Config
 from crushstore.host.durable import write_durably
 from crushstore.host.folder import Folder, find
+from crushstore.host.key_file import KeyFile
 from crushstore.placement.cluster_map import Address, ClusterMap, decode_map, encode_map, is_partial
+from crushstore.placement.keys import MasterKey
 from crushstore.wire import tls
 from deploy.commands import exposure
 from deploy.commands.exposure import Exposure
@@ -131,6 +135,23 @@ def _config(folder: Folder, latest: ClusterMap, found: dict[Path, osd_folder.Ide
     return exposure.apply(closed, Exposure(**{**vars(wanted), "host": wanted.host or config.address or None}))
 
 
+def _with_master_key(folder: Folder, latest: ClusterMap, file: Path | None) -> tuple[ClusterMap, MasterKey | None]:
+    """The recovery key never stays on a host: it opens the secrets, which go under a new master key."""
+    keyring = latest.keyring
+    if file and keyring is None:
+        raise CrushstoreError("these disks know nothing of encryption, so no recovery file is needed")
+    if file and keyring:
+        secrets = secrets_by_recovery(keyring, read_recovery_file(file.expanduser()))
+        keyring, master = next_generation(keyring, secrets, random.SystemRandom())
+        return replace(latest, keyring=keyring), master
+    if keyring and keyring.master not in map(master_id, KeyFile(folder).load()):
+        note(
+            "warning: this host has no master key, so encrypted files cannot be read until you run: "
+            "crushstore encryption rotate --recovery-file FILE"
+        )
+    return latest, None
+
+
 def recover(
     *,
     data: Annotated[
@@ -142,6 +163,7 @@ def recover(
         list[Path] | None, Parameter(name="--with", help="Another host's `--export`.", consume_multiple=True)
     ] = None,
     accept_missing: Annotated[bool, Parameter(help="Go on although recent writes may be on missing disks.")] = False,
+    recovery_file: Annotated[Path | None, Parameter(help="What `encryption enable` wrote.")] = None,
     detach: Detach = False,
     wanted: Exposure | None = None,
     directory: Directory = None,
@@ -162,6 +184,7 @@ def recover(
         print(f"wrote what {counted(len(survey.disks), 'disk')} say to {export}")
         return 0
     latest = latest_map([survey, *map(_read_survey, others or ())], accept_missing)
+    latest, master = _with_master_key(folder, latest, recovery_file)
     config = _config(folder, latest, found, wanted or Exposure())
 
     def store(folder: Folder, config: Config) -> None:
@@ -174,6 +197,8 @@ def recover(
         member.forget(folder)
         create_map_file(folder.monitor, restored_map(latest, config.monitors[0], hosts, random.SystemRandom()))
         folder.save_config(config)
+        if master:
+            KeyFile(folder).save([master])
         note(f"rebuilt the map from epoch {latest.epoch}, with {counted(len(config.osds), 'OSD')} on this host")
 
     return host.run(host.Start(folder, lambda: config, detach, store))

@@ -11,6 +11,7 @@ from crushstore.errors import CrushstoreError
 from crushstore.host.config import Config
 from crushstore.host.durable import sync_folder, write_durably
 from crushstore.host.folder import Folder
+from crushstore.host.key_file import KeyFile
 from crushstore.host.supervisor import Reload, Restart
 from crushstore.placement.cluster_map import ClusterMap
 from crushstore.wire import tls
@@ -111,7 +112,7 @@ class Membership:
             self._folder.save_config(replace(config, monitors=monitors))
 
     async def _retire_monitor(self) -> None:
-        """Stop a removed monitor, once etcd no longer needs its vote, and give up the authority's key."""
+        """Stop a removed monitor, once etcd no longer needs its vote, and give up the cluster's keys."""
         await self._monitor_removed.wait()
         url = member.load(self._folder).own.url
         while self._client.map.etcd:
@@ -123,6 +124,7 @@ class Membership:
         await self._supervisor.obey(Reload())
         (self._folder.tls / tls.AUTHORITY_KEY).unlink(missing_ok=True)
         sync_folder(self._folder.tls)
+        KeyFile(self._folder).forget()
         member.forget(self._folder)
         log.info("this host's monitor was removed")
 

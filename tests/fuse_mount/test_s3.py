@@ -48,7 +48,7 @@ def test_a_change_gives_a_new_etag_and_keeps_the_metadata(s3, at, here):
             os.pwrite(file, b"x", offset)
         data[offset] = ord("x")
         got = s3.get_object(**at("file"), ChecksumMode="ENABLED")
-        assert (got["Body"].read(), got["Metadata"]) == (data, {"kept": "yes"})
+        assert (got["Body"].read(), got["Metadata"]["kept"]) == (data, "yes")
         etags.append(got["ETag"])
     assert len(set(etags)) == 3
     os.chmod(here / "file", 0o600)
