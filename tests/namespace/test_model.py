@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from crushstore.namespace.model.codes import Code
 from tests.namespace.rig import play, refusal_of
 
-FOLDERS = ["", "a/", "b/", "a/c/", "é +/"]
+FOLDERS = ["", "a/", "b/", "a/c/", "a/c/e//", "é +/"]
 KEYS = [folder + name for folder in FOLDERS for name in ("x", "y", "z-z")]
 
 
@@ -127,7 +127,9 @@ class Model:
             await self._moved([(key, target)])
 
     async def rename_folder(self, _):
-        source, target = self.random.sample(["a/", "b/", "d/", "é +/"], 2)
+        source, target = self.random.sample(["a/", "b/", "d/", "é +/", "a/c/", "b/c/"], 2)
+        if source.startswith(target) or target.startswith(source):
+            return
         moving, staying = ([k for k in self.versions if k.startswith(f) and self.current(k)] for f in (source, target))
         code = await refusal_of(self.bucket.rename(source, target))
         assert code == (Code.NO_SUCH_KEY if not moving else Code.NOT_EMPTY if staying else None)
@@ -194,15 +196,32 @@ class Model:
         await (await self.rig.bucket()).configure(lambda settings: replace(settings, versioning=self.versioning))
 
 
-async def agrees_with_the_model(rig, bucket, steps, versioned):
+async def agrees_with_the_model(rig, bucket, steps, versioned, old):
+    if old:
+        await bucket.remove()
+        rig.features, features = (), rig.features
+        bucket = await rig.namespace().create_bucket("bkt")
+        rig.features = features
     rig.configure(shard_split_bytes=rig.random.choice([3000, 1 << 30]))
     model = Model(rig, bucket)
     operations = [model.put, model.edit] * 3 + [model.stream, model.multipart, model.delete, model.delete_version]
-    operations += [model.rename, model.rename_folder, model.link, model.read, model.list, model.pass_time]
+    operations += [
+        model.rename,
+        model.rename_folder,
+        model.rename_folder,
+        model.link,
+        model.read,
+        model.list,
+        model.pass_time,
+    ]
     for step in range(steps):
         if versioned and step % 60 == 40:
             await model.change_versioning()
+        if old and step == 70:
+            converting = asyncio.create_task((await rig.bucket()).convert())
         await rig.random.choice(operations)(rig.random.choice(KEYS))
+    if old:
+        await converting
     await rig.audit()
     for key in model.versions:
         await model.read(key)
@@ -214,6 +233,6 @@ async def agrees_with_the_model(rig, bucket, steps, versioned):
 
 
 @pytest.mark.parametrize("versioned", [False, True])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_operations(seed, versioned):
-    play(agrees_with_the_model, 200, versioned, seed=seed)
+    play(agrees_with_the_model, 200, versioned, seed % 2, seed=seed)

@@ -66,6 +66,7 @@ def _link(files, source, target):
 
 
 _CALLS = {"get": _get, "put": _put, "delete": _delete, "rename": _rename, "exchange": _exchange, "link": _link}
+_CALLS["has"] = lambda files, folder: bool(_under(files, folder))
 
 
 def step_files(state, operation):

@@ -27,6 +27,8 @@ def _md5(data):
 
 
 class Files(BucketWorkload, seeds=70):
+    keys, folders, weights = _KEYS, _FOLDERS, _ACTIONS
+
     def __init__(self, cluster):
         super().__init__(cluster)
         self._history = History(self.world, "the bucket", frozenset(), step_files)
@@ -34,13 +36,13 @@ class Files(BucketWorkload, seeds=70):
         self._contents = {}  # By ETag.
         self._last_seen = {}
         self._configured = [0, 0]  # Changes acknowledged, and begun.
-        names = cluster.plan.options.get("actions") or ["put", *self.random.sample(list(_ACTIONS), 8)]
-        self._actions = [getattr(self, f"_{name}") for name in names for _ in range(_ACTIONS[name])]
+        names = cluster.plan.options.get("actions") or ["put", *self.random.sample(list(self.weights), 8)]
+        self._actions = [getattr(self, f"_{name}") for name in names for _ in range(self.weights[name])]
 
     async def fill(self, bucket):
         for name in _PACK_FILES:
             await bucket.put(_PACK_NAMES[0] + name, name.encode() * (1 if name != "1" else 150))
-        for key in self.random.sample(_KEYS, 3):
+        for key in self.random.sample(self.keys, 3):
             etag, data = self._new_content()
             await self.attempt(self._history, ("put", key, etag, None), _done(bucket.put(key, data)))
 
@@ -67,7 +69,7 @@ class Files(BucketWorkload, seeds=70):
         self._last_seen[key] = etag
 
     async def _put(self, namespace, bucket):
-        key, (etag, data) = self.random.choice(_KEYS), self._new_content()
+        key, (etag, data) = self.random.choice(self.keys), self._new_content()
         condition = self._any_condition(key)
         if self.random.random() < 0.5:
             await self._commit(key, etag, condition, bucket.put(key, data, condition=condition))
@@ -78,7 +80,7 @@ class Files(BucketWorkload, seeds=70):
                 await self._commit(key, etag, condition, writer.commit(condition=condition))
 
     async def _upload(self, namespace, bucket):
-        key, parts = self.random.choice(_KEYS), {}
+        key, parts = self.random.choice(self.keys), {}
         upload = await bucket.uploads.create(key)
         for number in self.random.choices((1, 2, 3), k=3):
             async with bucket.uploads.part_writer(key, upload.id, number) as writer:
@@ -96,7 +98,7 @@ class Files(BucketWorkload, seeds=70):
         await self._commit(key, etag, condition, work)
 
     async def _get(self, namespace, bucket, key=None):
-        key, readers = key or self.random.choice(_KEYS), []
+        key, readers = key or self.random.choice(self.keys), []
 
         async def open_it():
             readers.append(await bucket.open(key))
@@ -111,7 +113,7 @@ class Files(BucketWorkload, seeds=70):
                 raise Violation("durability", f"{key} does not have the bytes that were put as {etag}")
 
     async def _delete(self, namespace, bucket):
-        key = self.random.choice(_KEYS)
+        key = self.random.choice(self.keys)
         condition = self.random.choice((None, Condition(etag=self._last_seen.get(key, "none"))))
 
         async def delete():
@@ -119,30 +121,31 @@ class Files(BucketWorkload, seeds=70):
 
         await self.attempt(self._history, ("delete", key, condition), delete(), [Code.PRECONDITION_FAILED])
 
-    async def _rename(self, namespace, bucket, names=_KEYS):
+    async def _rename(self, namespace, bucket, names=None):
+        names = names or self.keys
         (source, target), may_replace = self.random.sample(names, 2), self.random.random() < 0.7
         work = _done(bucket.rename(source, target, replace=may_replace))
         refusals = Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY
         await self.attempt(self._history, ("rename", source, target, may_replace), work, refusals)
 
     async def _rename_folder(self, namespace, bucket):
-        await self._rename(namespace, bucket, _FOLDERS)
+        await self._rename(namespace, bucket, self.folders)
 
     async def _exchange(self, namespace, bucket):
-        names = self.random.sample(self.random.choice((_KEYS, _FOLDERS)), 2)
+        names = self.random.sample(self.random.choice((self.keys, self.folders)), 2)
         work = _done(bucket.rename(*names, exchange=True))
         await self.attempt(self._history, ("exchange", *names), work, [Code.NO_SUCH_KEY])
 
     async def _link(self, namespace, bucket):
         if self.versioning == "off":
-            names = self.random.sample(_KEYS, 2)
+            names = self.random.sample(self.keys, 2)
             work = _done(bucket.link(*names))
             await self.attempt(self._history, ("link", *names), work, [Code.NO_SUCH_KEY, Code.EXISTS])
 
     async def _list(self, namespace, bucket):
         """A listing is no snapshot, but what it says of each key was so at some moment during it."""
-        prefix = self.random.choice(("", *_FOLDERS))
-        operations = {key: self._history.begin(("get", key), True) for key in _KEYS if key.startswith(prefix)}
+        prefix = self.random.choice(("", *self.folders))
+        operations = {key: self._history.begin(("get", key), True) for key in self.keys if key.startswith(prefix)}
         found, after = [], ""
         while after is not None:
             page = await bucket.list(prefix, after=after, limit=self.random.choice((3, 100)))
@@ -193,7 +196,7 @@ class Files(BucketWorkload, seeds=70):
         await self.attempt(self._spare, action, work(), refusals)
 
     async def inspect(self, namespace, bucket):
-        for key in _KEYS:
+        for key in self.keys:
             await self._get(namespace, bucket, key)
         await self._list(namespace, bucket)
         await self._list_pack(namespace, bucket)
