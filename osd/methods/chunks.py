@@ -55,6 +55,6 @@ def are_held(holds: StoredObject, call: AreHeld) -> list[bool]:
     now, table = holds.serving_seconds, _live_holds(holds)
     # A new term has forgotten every hold, so everything counts as held until the holders have had time to renew.
     return [
-        now < call.seconds or any(at <= revision and end > now for at, end in table.get(held, {}).items())
-        for held, revision in call.wanted
+        now < call.seconds or any(first <= at <= last and end > now for at, end in table.get(held, {}).items())
+        for (held, last), first in zip(call.wanted, call.firsts or [0] * len(call.wanted), strict=True)
     ]

@@ -274,7 +274,7 @@ def _audit_shard(stored):
             assert shard.low <= hashed < shard.high
             usage.shard_bytes += HEAD_BYTES + head.body_bytes
             usage.files += not (head.delete_marker or head.link)
-            usage.bytes += head.size
+            usage.bytes += head.size - head.shared_bytes
             pages = [b"b" + page.body.to_bytes(8) + hashed.to_bytes(4) for page in head.pages]
             runs += [*head.runs, *(run for page in pages for run in decode_runs(stored.values[page]))]
             bodies.update(pages, [b"b" + head.body.to_bytes(8) + hashed.to_bytes(4)] if head.body else [])

@@ -1,13 +1,19 @@
 """What edited files take: holes stay holes, dead bytes go, and little is rewritten."""
 
+import asyncio
 import random
 from dataclasses import replace
 
+import msgspec
+
 from crushstore.namespace.editing import compaction
+from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Details
 from crushstore.namespace.routing.tuning import Tuning
+from osd.methods.shard.chores import collection
+from osd.methods.shard.slot import Slot
 from tests.guards import noticed_by
-from tests.namespace.rig import TINY, play
+from tests.namespace.rig import TINY, play, refusal_of
 
 WINDOW = 1 << 16
 SMALL = Tuning(chunk_bytes=WINDOW, inline_bytes=64, patch_bytes=64, compact_runs=16)
@@ -105,3 +111,40 @@ def test_files_past_the_memory_budget_keep_their_bytes_and_their_writes():
             assert await bucket.get(str(number)) == wanted
 
     play(scenario)
+
+
+async def a_reader_pins_only_what_it_sees(rig, _):
+    bucket = await rig.bucket(SMALL)
+    await bucket.put("k", old := random.Random(0).randbytes(8 * WINDOW))
+    reader, file = await (await rig.bucket(SMALL)).open_file("k"), await bucket.open_file("k")
+    for number in range(10):
+        await synced(file, 0, bytes([number]) * len(old))
+    await asyncio.sleep(60)
+    assert chunk_bytes(rig) == 2 * len(old) and await reader.read(0, len(old)) == old
+
+
+@noticed_by(play, a_reader_pins_only_what_it_sees)
+def test_a_hold_covers_later_revisions(patch):
+    patch.set(collection, "_first_revision", lambda entry: 0)
+
+
+async def versions_count_shared_bytes_once(rig, _):
+    bucket = await rig.bucket(SMALL)
+    await bucket.configure(lambda old: msgspec.structs.replace(old, versioning="enabled", quota_bytes=2 * WINDOW + 500))
+    versions = [(await bucket.put("k", bytes(2 * WINDOW))).version]
+    file = await bucket.open_file("k")
+    for number in range(50):
+        await synced(file, 1000 + 20 * (number % 3), b"x" * 10)
+        versions.append(file.head.version)
+    assert (await bucket.usage()).bytes == 2 * WINDOW + 500
+    assert await refusal_of(synced(file, 1000, b"y")) == Code.QUOTA_EXCEEDED
+    file.close()
+    for version in random.Random(0).sample(versions, 50):
+        await bucket.delete("k", version)
+        assert 2 * WINDOW <= (await bucket.usage()).bytes <= 2 * WINDOW + 500
+    assert (await bucket.usage()).bytes == 2 * WINDOW
+
+
+@noticed_by(play, versions_count_shared_bytes_once)
+def test_a_version_goes_with_the_count_of_what_it_shared(patch):
+    patch.set(Slot, "_share_anew", lambda *arguments: None)

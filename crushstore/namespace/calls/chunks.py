@@ -1,5 +1,7 @@
 """The calls on a chunk, and on the objects that keep holds."""
 
+from collections.abc import Sequence
+
 from crushstore.packing.stubs import Stub
 from crushstore.wire.call import Call
 
@@ -34,3 +36,4 @@ class RenewHolds(Call[None]):
 class AreHeld(Call[list[bool]]):
     wanted: list[tuple[int, int]]  # Each is an id, and the last revision that matters.
     seconds: float  # How long holders get to renew in a new term.
+    firsts: Sequence[int] = ()  # For each, the first revision that matters. An OSD that skips this only keeps more.

@@ -36,7 +36,7 @@ class Locking:
         if lock.session == self._session:
             return lock in self.locks
         session = self._draft.session
-        return (await are_held(session.client, [(lock.session, 0)], session.tuning.lock_seconds))[0]
+        return (await are_held(session.client, [(lock.session, 0, 0)], session.tuning.lock_seconds))[0]
 
     async def find_blocker(self, lock: Lock) -> Lock | None:
         for other in (await self._draft.anchor.head()).locks:

@@ -89,6 +89,17 @@ class Runs:
     def touching(self, start: int, end: int) -> list[Run]:
         return [run for _, runs, low, high in self._overlaps(start, end) for run in runs[low:high]]
 
+    def unshared_bytes(self, other: Runs, end: int) -> int:
+        """How many bytes below `end` are in these runs, and not at the same place in the same blob in `other`."""
+        common = {page.stored.body for page in other._pages if page.stored}
+        changed = (page for page in self._pages if not (page.stored and page.stored.body in common))
+        total = 0
+        for run in (clip(run, 0, end) for page in changed for run in self._runs(page) if run.offset < end):
+            theirs = (clip(near, run.offset, run.end) for near in other.touching(run.offset, run.end))
+            same = (one for one in theirs if (one.blob, one.start - one.offset) == (run.blob, run.start - run.offset))
+            total += run.length - sum(one.length for one in same)
+        return total
+
     def cut(self, start: int, end: int) -> None:
         for page, runs, low, high in self._overlaps(start, end):
             left, right = clip(runs[low], 0, start), clip(runs[high - 1], end, END)

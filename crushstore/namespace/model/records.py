@@ -125,6 +125,7 @@ class Head(Brief):
     born: int = 0  # The number of snapshots that the bucket had taken when it last changed.
     # Never stored. In a snapshot, the owner, ACL and tags that the key has now, if it has changed since.
     live: Details | None = None
+    shared_bytes: int = 0  # Of its size, what the version before it already counts towards the quota.
 
     @property
     def link_count(self) -> int:

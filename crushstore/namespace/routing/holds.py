@@ -75,11 +75,15 @@ class Holds:
                 self._schedule()
 
 
-async def are_held(client: Client, wanted: Sequence[tuple[int, int]], seconds: float) -> list[bool]:
-    """For each id and revision, whether anyone holds that revision or an earlier one."""
-    batches: dict[str, list[tuple[int, int]]] = {}
+async def are_held(client: Client, wanted: Sequence[tuple[int, int, int]], seconds: float) -> list[bool]:
+    """For each id, first revision and last revision, whether anyone holds one of those."""
+    batches: dict[str, list[tuple[int, int, int]]] = {}
     for item in wanted:
         batches.setdefault(holds_name(item[0]), []).append(item)
-    answers = await asyncio.gather(*(client.call(name, AreHeld(batch, seconds)) for name, batch in batches.items()))
+    calls = (
+        AreHeld([(held, last) for held, _, last in batch], seconds, [first for _, first, _ in batch])
+        for batch in batches.values()
+    )
+    answers = await asyncio.gather(*map(client.call, batches, calls, strict=True))
     held = dict(zip(itertools.chain(*batches.values()), itertools.chain(*answers), strict=True))
     return [held[item] for item in wanted]

@@ -11,7 +11,7 @@ from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import MAX_RUNS, Content, Runs
 from crushstore.namespace.model.locks import blocking_lock, with_lock
 from crushstore.namespace.model.metadata import still_true
-from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, Details, Head
+from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, NULL_VERSION, Details, Head
 from osd.methods.shard import garbage, rules
 from osd.methods.shard.slot import Slot, enter
 from osd.methods.shard.state import Shard, encode, shard_method
@@ -63,6 +63,16 @@ def _unborn(slot: Slot, file_id: int, details: Details) -> Head:
     return Head(file_id, 0, "", details)
 
 
+def _added_bytes(slot: Slot, old: Head, content: Content, same_body: bool, compacts: bool) -> int:
+    """What a flush adds towards the quota."""
+    freed = old.size - old.shared_bytes if compacts else slot.replaced_bytes(old)
+    stays = slot.versioning == "enabled" or old.version != NULL_VERSION
+    older = old if stays and not compacts else slot.older() if old.shared_bytes else None
+    new = msgspec.structs.replace(old, size=content.size, body_bytes=len(content.body))
+    new.body = old.body if same_body else -1
+    return content.size - slot.shared_bytes(new, older, content.runs) - freed
+
+
 @shard_method
 def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
     slot = enter(shard, call)
@@ -80,8 +90,8 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
     content.apply(call.edits)
     if len(content.runs) > MAX_RUNS:
         raise refusal(Code.TOO_FRAGMENTED, f"{slot} would be in more than {MAX_RUNS} pieces. Copy it to a new file")
-    if call.compacts is None:
-        shard.require_room(content.size - slot.replaced_bytes(old))
+    if shard.settings.quota_bytes is not None:
+        shard.require_room(_added_bytes(slot, old, content, content.body == body, call.compacts is not None))
     staged = [edit.run for edit in call.edits if edit.run]
     if any(first_revision(run.blob, old.file_id) > old.revision + 1 for run in staged):
         # The file has gone back to a version from before it was opened.

@@ -1,10 +1,10 @@
 """A shard's queue of chunks that nothing refers to. Only a commit adds to it: no scan decides to delete."""
 
-import itertools
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.garbage import ChunkRange, Entry, decode_entry
 from crushstore.namespace.model.records import Run
@@ -14,6 +14,7 @@ from osd.methods.shard.state import Shard, encode
 
 ANY_REVISION = 1 << 62
 _ENTRY_RANGES = 256
+_MIXED_BYTES = 256 << 10
 
 
 def get_entry(shard: Shard, record: bytes) -> Entry | None:
@@ -35,10 +36,17 @@ def remove_entry(shard: Shard, record: bytes, entry: Entry) -> None:
 
 
 def entries_for(shard: Shard, chunks: list[ChunkRange], held: int, revision: int) -> list[Entry]:
-    return [
-        Entry(shard.next_sequence(), held, revision, list(part))
-        for part in itertools.batched(chunks, _ENTRY_RANGES, strict=False)
-    ]
+    """A reader keeps a whole entry waiting, so chunks of different ages share one only while they are small."""
+    entries: list[Entry] = []
+    size = last = 0
+    for part in sorted(chunks, key=lambda part: first_revision(part.blob, held)):
+        size, first = size + part.size, first_revision(part.blob, held)
+        if not entries or len(entries[-1].chunks) == _ENTRY_RANGES or (first != last and size > _MIXED_BYTES):
+            entries.append(Entry(shard.next_sequence(), held, revision, []))
+            size = part.size
+        entries[-1].chunks.append(part)
+        last = first
+    return entries
 
 
 def queue(shard: Shard, suffix: bytes, entry: Entry, last_snapshot: int, *, waited: bool = False) -> None:

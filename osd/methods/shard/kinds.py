@@ -41,7 +41,7 @@ decode_part = msgspec.msgpack.Decoder(Part).decode
 def head_usage(head: Head) -> Usage:
     if head.delete_marker or head.link or head.file_id == ROOT_ID:
         return Usage(0, 0, HEAD_BYTES + head.body_bytes)
-    return Usage(1, head.size, HEAD_BYTES + head.body_bytes)
+    return Usage(1, head.size - head.shared_bytes, HEAD_BYTES + head.body_bytes)
 
 
 def part_usage(part: Part) -> Usage:

@@ -15,6 +15,7 @@ from crushstore.namespace.model.names import ROOT_ID, twin_of, version_id, versi
 from crushstore.namespace.model.paths import BENEATH, PAST, folder_of
 from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Head, Retention, Run
 from crushstore.namespace.model.renaming import LONG_KEY_BYTES
+from crushstore.placement.features import Feature
 from osd.methods.shard import garbage
 from osd.methods.shard.kinds import HEAD, HINT, NULL, VERSION, decode_head
 from osd.methods.shard.state import Shard, bodies_of, body_record, covers, encode
@@ -146,7 +147,27 @@ class Slot:
 
     def replaced_bytes(self, old: Head | None) -> int:
         """How much a new version frees."""
-        return old.size if old and self.versioning != "enabled" and old.version == NULL_VERSION else 0
+        replaces = old and self.versioning != "enabled" and old.version == NULL_VERSION
+        return old.size - old.shared_bytes if old and replaces else 0
+
+    def shared_bytes(self, head: Head, older: Head | None, runs: Runs | None = None) -> int:
+        """How much of `head`, or of `head` with other `runs`, the version before it has too."""
+        if self.versioning == "off" or not older or older.file_id != head.file_id:
+            return 0
+        if Feature.EDITS not in self.shard.stored.features:
+            return 0
+        end = min(head.size, older.size)
+        own = (Runs(head, self.body) if runs is None else runs).unshared_bytes(Runs(older, self.body), end)
+        return max(0, end - own - (head.body != older.body) * min(end, head.body_bytes))
+
+    def _share_anew(self, head: Head, older: Head | None) -> None:
+        """The version before `head` has gone, and `older` now comes before it."""
+        current = self.current()
+        self.shard.count(head, -1)
+        head.shared_bytes = self.shared_bytes(head, older)
+        self.shard.count(head, 1)
+        is_current = current and current.sequence == head.sequence
+        self.shard.put(HEAD + self.key if is_current else self._record(head.sequence), encode(head))
 
     def change(self, old: Head | None, new: Head | None, *, current: bool = True, moved: bool = False) -> None:
         """Every change to a head comes through here, and `cause` says what it is and whose.
@@ -227,6 +248,7 @@ class Slot:
 
     def _add(self, old: Head | None, new: Head) -> None:
         shard = self.shard
+        new.shared_bytes = self.shared_bytes(new, old)
         shard.count(new, 1)
         if self.versioning == "off":
             self._save(new, True)
@@ -257,6 +279,8 @@ class Slot:
             self._dropped(dropped)
 
     def _revise(self, old: Head, new: Head, current: bool) -> None:
+        if new.shared_bytes and new.revision != old.revision:
+            new.shared_bytes = self.shared_bytes(new, self.older(new.sequence))
         self._save(new, current)
         if new.revision != old.revision:
             self.shard.count(old, -1)
@@ -286,6 +310,8 @@ class Slot:
             # Each flush starts from the latest version, so whatever a version shares, it shares with a neighbour.
             older = self.older(head.sequence)
             kept = self.newer(head.sequence) + ([older] if older else [])
+            if kept and kept[0] is not older and kept[0].shared_bytes:
+                self._share_anew(kept[0], older)
         self.release(head, kept, discarded=True)
 
     def release(self, head: Head, kept: list[Head], *, discarded: bool = False) -> None:

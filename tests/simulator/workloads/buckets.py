@@ -148,7 +148,8 @@ class BucketWorkload(Workload):
         files = [version for version in versions if not version.head.delete_marker]
         await asyncio.gather(*[bucket.get(file.key, file.head.version) for file in files])
         # The names of a hard-linked file count once.
-        sizes = {file.head.file_id if file.head.links else at: file.head.size for at, file in enumerate(files)}
+        heads = {file.head.file_id if file.head.links else at: file.head for at, file in enumerate(files)}
+        sizes = {at: head.size - head.shared_bytes for at, head in heads.items()}
         found = len(sizes), sum(sizes.values()) + sum(part.size for part in parts)
         if (usage.files, usage.bytes, usage.garbage_entries, usage.garbage_bytes) != (*found, 0, 0):
             raise Violation("usage", f"{bucket.name} has {found} files and bytes, and counts {usage}")

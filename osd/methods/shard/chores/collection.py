@@ -11,6 +11,7 @@ from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.calls.chunks import DeleteChunk
 from crushstore.namespace.calls.claims import DropClaim
 from crushstore.namespace.calls.editing import DropLink
+from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.garbage import Entry, decode_entry
 from crushstore.namespace.model.names import shared_key
@@ -55,6 +56,11 @@ class ForgetGarbage(Call[None]):
     effect = "free"
     idempotent = True
     entries: list[tuple[bytes, int]]
+
+
+def _first_revision(entry: Entry) -> int:
+    """A reader of an earlier one cannot see these chunks."""
+    return min((first_revision(chunks.blob, entry.held) for chunks in entry.chunks), default=0)
 
 
 @shard_method
@@ -150,7 +156,7 @@ class Collector:
 
     async def _unheld(self, name: str, items: list[_Item]) -> list[_Item]:
         seconds = max(1, self._client.map.settings.garbage_delay_seconds)
-        wanted = [(entry.held, entry.revision) for _, entry in items]
+        wanted = [(entry.held, _first_revision(entry), entry.revision) for _, entry in items]
         answer = await self._reach(name, lambda: are_held(self._client, wanted, seconds))
         return [item for item, is_held in zip(items, answer[0], strict=True) if not is_held] if answer else []
 
