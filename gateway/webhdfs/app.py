@@ -14,6 +14,7 @@ from gateway.webhdfs.replies import INVALID, UNSUPPORTED, RemoteError, failure
 
 OPERATIONS: dict[tuple[str, str], Callable[[Call], Awaitable[Response]]] = {
     ("GET", "GETFILESTATUS"): status.get_file_status,
+    ("GET", "GETFILELINKSTATUS"): status.get_file_status,  # No link is ever followed.
     ("GET", "LISTSTATUS"): status.list_status,
     ("GET", "LISTSTATUS_BATCH"): status.list_status_batch,
     ("GET", "GETCONTENTSUMMARY"): status.get_content_summary,
@@ -28,7 +29,15 @@ OPERATIONS: dict[tuple[str, str], Callable[[Call], Awaitable[Response]]] = {
     ("PUT", "RENAME"): names.rename,
     ("DELETE", "DELETE"): names.delete,
 }
-_AT_THE_ROOT = ("GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH", "GETHOMEDIRECTORY", "GETSERVERDEFAULTS", "MKDIRS")
+_AT_THE_ROOT = (
+    "GETFILESTATUS",
+    "GETFILELINKSTATUS",
+    "LISTSTATUS",
+    "LISTSTATUS_BATCH",
+    "GETHOMEDIRECTORY",
+    "GETSERVERDEFAULTS",
+    "MKDIRS",
+)
 
 
 class WebHdfs:

@@ -78,6 +78,7 @@ def test_files_go_in_and_come_out(admin, fs, bucket):
     assert thrown(admin("PUT", "CREATE", "a b", b"x", overwrite="true")) == "FileAlreadyExistsException"
     status = admin("GET", "GETFILESTATUS", key)
     assert "content-type" not in status.headers
+    assert admin("GET", "GETFILELINKSTATUS", key).json() == status.json()
     assert status.json()["FileStatus"]["length"] == len(LARGE)
     blocks = admin("GET", "GETFILEBLOCKLOCATIONS", key).json()["BlockLocations"]["BlockLocation"]
     assert [(block["length"], block["hosts"]) for block in blocks] == [(len(LARGE), [fs._folder.config().host])]
