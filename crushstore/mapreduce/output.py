@@ -10,6 +10,7 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.names import split_path
 from crushstore.namespace.model.records import IF_ABSENT
+from crushstore.namespace.tree import remove_tree
 
 RENAMES_AT_ONCE = 8
 
@@ -78,5 +79,5 @@ class Output:
 
     async def _remove_scratch(self) -> None:
         """By version, so that a versioned bucket keeps none of it."""
-        while versions := (await self.bucket.list_versions(self.scratch)).versions:
-            await asyncio.gather(*(self.bucket.delete(each.key, each.head.version) for each in versions))
+        while await remove_tree(self.bucket, self.scratch, versions=True):
+            pass

@@ -7,9 +7,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from crushstore.cli.console.batches import Totals
-from crushstore.cli.console.confirm import Yes, confirm
-from crushstore.cli.console.options import Directory, Json
+from crushstore.cli.console.options import Directory, Json, Yes
 from crushstore.cli.console.output import counted, format_bytes, print_json, printable
+from crushstore.cli.console.questions import confirm
 from crushstore.cli.console.remote import Remote, look_up, opened
 from crushstore.cli.files import local
 from crushstore.cli.files.sync_local import LocalPair
