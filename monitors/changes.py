@@ -300,6 +300,7 @@ def _lost_pgs(layout: Layout, call: calls.AcceptLoss) -> list[int]:
 def give_up_members(layout: Layout, call: calls.AcceptLoss) -> Proposal:
     """The first half of accepting a loss: the dead members go out, so that the PGs are wanted on live OSDs."""
     dead = {osd for pg in _lost_pgs(layout, call) for osd in layout.members(pg)}
+    dead |= {osd.id for osd in layout.map.osds.values() if osd.id in call.osds and not osd.up}
     return Proposal(_with(layout, [replace(layout.map.osds[osd], inside=False) for osd in sorted(dead)]))
 
 

@@ -67,6 +67,7 @@ class AcceptLoss(Call[int]):
 
     pgs: list[int]
     pg_bits: int
+    osds: tuple[int, ...] = ()  # Those of them that are down go out too, so that healing starts.
 
 
 class AddMonitor(Call[int]):

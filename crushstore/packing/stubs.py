@@ -1,5 +1,7 @@
 """What stands in a packed chunk's object, and the calls that change it."""
 
+from bisect import bisect_left
+from itertools import accumulate
 from typing import Literal
 
 import msgspec
@@ -36,6 +38,13 @@ class Stub(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def fragment_bytes(self) -> int:
         return -(-self.packed_bytes // self.data)
+
+    def offset_of(self, index: int) -> int:
+        """Where in the chunk the bytes of a data fragment start. A frame counts for the fragment in which it starts."""
+        start = index * self.fragment_bytes
+        if self.frames:
+            start = bisect_left(list(accumulate(self.frames, initial=0)), start) * self.frame_bytes
+        return min(start, self.size)
 
     @property
     def osds(self) -> tuple[int, ...]:

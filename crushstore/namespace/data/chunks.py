@@ -2,14 +2,19 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import batched
 from weakref import WeakKeyDictionary
 
 from crushstore.client import DEADLINE_SECONDS, Client
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.calls.chunks import ReadChunk
 from crushstore.packing.stubs import GetStub, Stub
+from crushstore.placement.features import Feature
+from crushstore.tasks import gather_all
 
 _KEPT_STUBS = 4096
+_ASKED_AT_ONCE = 256
 _LAST_RETRY_SECONDS = 0.5
 
 # For each client: the stubs of the coded chunks that it read last, and the OSDs that it found slow.
@@ -49,3 +54,13 @@ async def read_chunk(client: Client, name: str, call: ReadChunk) -> list[bytes |
                 if len(stubs) > _KEPT_STUBS:
                     stubs.popitem(last=False)
             return pieces
+
+
+async def coded_among(client: Client, names: Iterable[str]) -> dict[str, Stub]:
+    """The stubs of those of these chunks that are coded."""
+    coded: dict[str, Stub] = {}
+    if Feature.PACKING in client.map.features:
+        for batch in batched(dict.fromkeys(names), _ASKED_AT_ONCE, strict=False):
+            stubs = await gather_all(client.call(name, GetStub()) for name in batch)
+            coded |= {name: stub for name, stub in zip(batch, stubs, strict=True) if stub and stub.fragments}
+    return coded

@@ -5,9 +5,10 @@ import io
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from itertools import pairwise
 
 from crushstore.namespace.calls.chunks import ReadChunk
-from crushstore.namespace.data.chunks import read_chunk
+from crushstore.namespace.data.chunks import coded_among, read_chunk
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import Content, Span, chunk_pieces, clip
 from crushstore.namespace.model.names import shared_key
@@ -145,12 +146,36 @@ class Reader:
         if done < self.head.size:
             yield done, self.head.size - done, shard
 
+    def _location(self, offset: int, length: int, osds: tuple[int, ...]) -> BlockLocation:
+        known = self._route.client.map.osds
+        return BlockLocation(
+            offset, length, osds, tuple(dict.fromkeys(known[osd].host for osd in osds if osd in known))
+        )
+
     def block_locations(self) -> list[BlockLocation]:
-        """Where the file's bytes are, from the map alone. Any copy serves a chunk, and the primary a small file."""
-        client = self._route.client
+        """Where the file's copies are, from the map alone. Any serves a chunk, and the primary a small file."""
+        members = self._route.client.members
+        return [self._location(offset, length, members(name)) for offset, length, name in self.blocks()]
+
+    async def locations(self, start: int = 0, end: int | None = None) -> list[BlockLocation]:
+        """The blocks that touch a range. It asks each chunk, and gives a coded one as a block for each fragment."""
+        client, end = self._route.client, self.head.size if end is None else end
+        blocks = [block for block in self.blocks() if block[0] < end and start < block[0] + block[1]]
+        chunks = {
+            offset: (chunk_name(run.blob, index), inside)
+            for run in self.content.runs.touching(start, end)
+            for offset, index, inside, length in chunk_pieces(run)
+            if offset < end and start < offset + length
+        }
+        coded = await coded_among(client, [name for name, _ in chunks.values()])
         locations = []
-        for offset, length, name in self.blocks():
-            osds = client.members(name)
-            hosts = tuple(dict.fromkeys(client.map.osds[osd].host for osd in osds))
-            locations.append(BlockLocation(offset, length, osds, hosts))
+        for offset, length, name in blocks:
+            if (stub := coded.get(name)) is None:
+                locations.append(self._location(offset, length, client.members(name)))
+                continue
+            base = offset - chunks[offset][1]
+            cuts = [min(max(base + stub.offset_of(index), offset), offset + length) for index in range(stub.data + 1)]
+            for (first, past), osd in zip(pairwise(cuts), stub.osds, strict=False):
+                if first < past:
+                    locations.append(self._location(first, past - first, (osd,)))
         return locations
