@@ -27,7 +27,8 @@ class FragmentCensus:
             if beacon.packing and beacon.epoch == cluster_map.epoch
             for pg in beacon.packing.counted
         }
-        self.counted = Feature.PACKING not in cluster_map.features or len(counted) == len(layout.pgs)
+        self._counted_pgs = len(counted if Feature.PACKING in cluster_map.features else layout.pgs)
+        self.counted = self._counted_pgs == len(layout.pgs)
         self.held: Counter[int] = Counter()
         counts: Counter[str] = Counter()
         self.survives: Tolerance | None = None
@@ -65,6 +66,7 @@ class FragmentCensus:
             bytes_per_byte=round(times, 3),
             survives=str(coding.promise()),
             counted=self.counted and not self._sum("unchecked_pgs"),
+            counted_pgs=self._counted_pgs,
             chunks=self.chunks,
             schemes=dict(schemes),
             unpacked_bytes=self._sum("unpacked_bytes"),

@@ -96,6 +96,7 @@ class Packing(msgspec.Struct):
     bytes_per_byte: float = 0  # What that takes, before compression.
     survives: str = ""  # What loss that survives.
     counted: bool = True  # False while the primaries still take stock, as after a restart.
+    counted_pgs: int = 0
     chunks: ChunkCounts = msgspec.field(default_factory=ChunkCounts)
     schemes: dict[str, int] = {}  # How many chunks have each now.
     unpacked_bytes: int = 0

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 
 import msgspec
 
+from crushstore.admin.status import Packing
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -32,6 +33,7 @@ from crushstore.namespace.model.paths import folders_above
 from crushstore.namespace.model.places import merged
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.session import Table
+from crushstore.packing.stubs import GetStub
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.tasks import gather_all
 
@@ -60,6 +62,8 @@ class LossReport(msgspec.Struct):
     users_lost: bool
     bucket_list_lost: bool
     buckets_known: bool = True
+    chunks: int = 0  # In PGs that serve, with too few fragments left.
+    fragment_osds: list[int] = []  # The OSDs that are down and have the rest.
     buckets: list[BucketLoss] = []
     # Images are a layer of their own, so the caller fills these in.
     image_list_lost: bool = False
@@ -81,10 +85,12 @@ async def _restore_hints(bucket: Bucket) -> None:
 class Losses:
     """`lost` are the PGs that have no live member, or whose loss has only just been accepted."""
 
-    def __init__(self, namespace: Namespace, lost: Collection[int]) -> None:
+    def __init__(self, namespace: Namespace, lost: Collection[int], packing: Packing) -> None:
         self._namespace = namespace
         self._client = namespace.client
         self._lost = set(lost)
+        self._packing = packing
+        self._fragments_lost = bool(packing.chunks.unreadable or packing.chunks.given_up or not packing.counted)
 
     def _pg(self, name: str) -> int:
         return pg_of(object_hash(name), self._client.map.pg_bits)
@@ -134,6 +140,9 @@ class Losses:
     async def _chunk_is_lost(self, chunk: str) -> bool:
         if not self.serves(chunk):
             return not self._live(self._pg(chunk))
+        if self._fragments_lost and (stub := await self._client.call(chunk, GetStub())):
+            osds = self._client.map.osds
+            return stub.lost or sum(osd in osds and osds[osd].up for osd in stub.osds) < stub.data
         return self._is_reborn(chunk) and not await self._client.call(chunk, HasChunk())
 
     async def _versions(self, bucket: Bucket, shard: str) -> AsyncIterator[tuple[str, str | None, Head]]:
@@ -197,8 +206,10 @@ class Losses:
             waiting_pgs=sum(0 < self._live(pg) < layout.map.settings.min_copies for pg in layout.pgs),
             users_lost=self.is_lost(USERS),
             bucket_list_lost=self.is_lost(REGISTRY),
+            chunks=self._packing.chunks.unreadable,
+            fragment_osds=self._packing.awaited_osds,
         )
-        if not self._lost and not layout.map.reborn:
+        if not self._lost and not layout.map.reborn and not self._fragments_lost:
             return report
         report.buckets_known = self.serves(REGISTRY) or self.serves(BUCKET_IDS)
         if report.bucket_list_lost and self.is_lost(BUCKET_IDS):

@@ -171,13 +171,13 @@ async def get_file_block_locations(call: Call) -> Response:
     osds = call.namespace.client.map.osds
     locations: list[dict[str, Any]] = []
     last_hosts: set[str] = set()
-    for block in reader.block_locations():
+    for block in await reader.locations(start, None if length is None else start + length):
         # Neighbours on the same hosts make one block, so that a scheduler sees the whole stretch as local.
         if set(block.hosts) == last_hosts and locations[-1]["length"] + block.length <= BLOCK_BYTES:
             locations[-1]["length"] += block.length
             continue
         last_hosts = set(block.hosts)
-        racks = {osds[osd].host: osds[osd].rack or "default-rack" for osd in block.osds}
+        racks = {osds[osd].host: osds[osd].rack or "default-rack" for osd in block.osds if osd in osds}
         location = {"offset": block.offset, "length": block.length, "corrupt": False, "cachedHosts": []}
         places = {
             "hosts": block.hosts,

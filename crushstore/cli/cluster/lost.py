@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from crushstore.admin.calls import AcceptLoss, GetEpoch
-from crushstore.admin.status import Status
+from crushstore.admin.packing import give_up_chunks
+from crushstore.admin.status import Packing, Status
 from crushstore.block import Images
 from crushstore.block.loss import images_at_risk, mend_images
 from crushstore.block.records import CATALOG, CATALOG_BACKUPS
@@ -53,6 +54,9 @@ def _describe(report: LossReport) -> str:
         lines.append(f"{counted(len(report.pgs), 'PG')} lost{where}: {' '.join(map(str, report.pgs))}")
     else:
         lines.append("Every PG has a live copy.")
+    if report.chunks:
+        where = ", ".join(f"osd.{osd}" for osd in report.fragment_osds)
+        lines.append(f"{counted(report.chunks, 'coded chunk')} cannot be read without the fragments on {where}.")
     if report.waiting_pgs:
         lines.append(f"{counted(report.waiting_pgs, 'more PG')} must heal before all that is lost can be known.")
     if report.users_lost:
@@ -75,7 +79,7 @@ def _describe(report: LossReport) -> str:
 def _confirm(description: str) -> None:
     if not sys.stdin.isatty():
         raise CrushstoreError("accepting a loss cannot be undone. To confirm it without a terminal, add --yes")
-    note(f"{description}\n\nIf those OSDs return later, their copies of these PGs are thrown away.")
+    note(f"{description}\n\nIf those OSDs return later, their copies of these PGs and chunks are thrown away.")
     note(f"To go on, type: {CONFIRMATION}")
     if sys.stdin.readline().strip() != CONFIRMATION:
         raise CrushstoreError("not confirmed, so nothing was changed")
@@ -93,6 +97,15 @@ async def _until_serving(client: Client) -> None:
         await until(client, serving, None, "")
 
 
+async def _packing(client: Client) -> Packing:
+    """Once each PG that can serve has counted its fragments under this map."""
+
+    def is_known(status: Status) -> bool:
+        return not status.pgs.peering and status.packing.counted_pgs >= status.pgs.serving
+
+    return (await until(client, is_known, None, "")).packing
+
+
 async def lost(
     *,
     accept: Annotated[bool, Parameter(help="Give the lost data up for good, so that the rest works again.")] = False,
@@ -100,7 +113,7 @@ async def lost(
     json: Json = False,
     directory: Directory = None,
 ) -> None:
-    """Report the buckets, files and images that PGs with no live copy held, as far as that can be known.
+    """Report the buckets, files and images that were in PGs with no live copy or in chunks with too few fragments.
 
     After a loss was accepted, it lists the files and images that still have parts missing.
 
@@ -111,19 +124,23 @@ async def lost(
     async with opened(directory) as namespace:
         client = namespace.client
         await client.ask_monitor(GetEpoch())
+        packing = await _packing(client)
         layout = client.layout
         up = {osd.id for osd in layout.map.osds.values() if osd.up}
         pgs = [pg for pg in layout.pgs if up.isdisjoint(layout.members(pg))]
-        losses = Losses(namespace, pgs)
-        if accept and (pgs or layout.map.reborn):
+        losses = Losses(namespace, pgs, packing)
+        if accept and (pgs or packing.chunks.unreadable or layout.map.reborn):
             if len(up & layout.crush.leaves.keys()) < (enough := layout.map.settings.min_copies):
                 raise CrushstoreError(f"a PG needs {enough} live OSDs to serve. First add some: crushstore osd add")
-            if pgs and not yes:
+            if (any_new := bool(pgs or packing.chunks.unreadable)) and not yes:
                 _confirm(_describe(await _report(client, losses)))
-            await client.ask_monitor(AcceptLoss(pgs, layout.map.pg_bits))
+            await client.ask_monitor(AcceptLoss(pgs, layout.map.pg_bits, tuple(packing.awaited_osds)))
             await _until_serving(client)
+            packing = await _packing(client)
+            if any_new and packing.chunks.unreadable:
+                await give_up_chunks(client, sorted(layout.map.osds.keys() - up))
             # An OSD that came back at the last moment has saved its PGs.
-            losses = Losses(namespace, [pg for pg in pgs if client.map.reborn.get(pg, 0) > layout.map.epoch])
+            losses = Losses(namespace, [pg for pg in pgs if client.map.reborn.get(pg, 0) > layout.map.epoch], packing)
             await mend_images(client)
             report = await _report(client, losses)
             await losses.mend()
@@ -133,7 +150,7 @@ async def lost(
         print_json(report)
     else:
         print(_describe(report))
-    if accept and report.pgs:
+    if accept and (report.pgs or report.chunks):
         note("\nThe loss is accepted. Delete or overwrite the damaged files, and remove the dead OSDs.")
-    elif report.pgs:
-        note("\nBringing one of those OSDs back saves its PGs. To give them up, run: crushstore lost --accept")
+    elif report.pgs or report.chunks:
+        note("\nBringing those OSDs back saves what they hold. To give it up, run: crushstore lost --accept")
