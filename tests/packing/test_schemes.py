@@ -64,7 +64,8 @@ def test_a_scheme_wider_than_the_hosts_spreads_evenly_and_says_what_it_risks():
     for seed in SEEDS:
         assert sorted(osd // 3 for osd in packed(cluster_map, seed).osds) == [0, 0, 1, 1, 2, 2]
     assert Coding(cluster_map).describe(Scheme(4, 2)) == (
-        "It survives losing any 2 drives or any one host. That is less than copies, which survive any 2 drives or any 2 hosts."
+        "It survives losing any 2 drives or any one host. "
+        "That is less than copies, which survive any 2 drives or any 2 hosts."
     )
 
 
