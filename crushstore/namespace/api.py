@@ -3,16 +3,22 @@
 from typing import Self
 
 from crushstore.client import Client
+from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.calls.catalogs import ListBuckets
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
+from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.names import split_snapshot
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.model.records import ADMIN
+from crushstore.namespace.model.trash import RemovedBucket
 from crushstore.namespace.moves.buckets import create_bucket
-from crushstore.namespace.routing.route import Guard
-from crushstore.namespace.routing.session import Session
+from crushstore.namespace.routing.route import Guard, Route
+from crushstore.namespace.routing.session import Session, Table
 from crushstore.namespace.routing.tuning import Tuning
+from crushstore.namespace.undo.bins import removed_buckets
+from crushstore.namespace.undo.trash import Trash
 from crushstore.namespace.users import Users
 
 
@@ -44,9 +50,41 @@ class Namespace:
         """A handle with cached settings, unless `fresh`. No shard acts on old ones: see `Bucket`.
 
         Its changes are recorded as made by `actor`, or else by the administrator on this host.
+        `BUCKET@NAME` and `BUCKET_NAME` are a snapshot.
         """
         table = None if fresh else self.session.tables.get(name)
-        return Bucket(self.session, table or await self.session.look_up(name), guard, actor)
+        return Bucket(self.session, table or await self._look_up(name, fresh), guard, actor)
+
+    async def _look_up(self, name: str, fresh: bool) -> Table:
+        name, snapshot = split_snapshot(name)
+        table = None if fresh else self.session.tables.get(name)
+        if table is None or all(each.name != snapshot for each in table.info.snapshots):
+            table = await self.session.look_up(name)
+        return table if snapshot is None else table.as_of(table.info.snapshot_named(snapshot))
+
+    async def removed_buckets(self) -> list[RemovedBucket]:
+        """Those that can still be restored, newest first."""
+        live = {info.name: info.owner for info in await self.list_buckets()}
+        return [each for each in await removed_buckets(self.session) if live.get(each.info.name) != each.info.owner]
+
+    async def _last_removed(self, name: str) -> BucketInfo:
+        for removed in await removed_buckets(self.session, name):
+            return removed.info
+        raise refusal(Code.NO_SUCH_BUCKET, f"the bucket {name[:80]} does not exist, and is not in the trash")
+
+    async def trash(self, name: str) -> Trash:
+        """That of a bucket, which may have been removed."""
+        try:
+            return (await self.bucket(name, fresh=True)).trash
+        except MethodError as error:
+            if error.code != Code.NO_SUCH_BUCKET:
+                raise
+        return Trash(Route(self.session, Table(await self._last_removed(name))), is_removed=True)
+
+    async def restore_bucket(self, name: str) -> Bucket:
+        """Make a removed bucket again, with its owner and settings. Its `trash.restore()` brings the files back."""
+        info = await self._last_removed(name)
+        return await self.create_bucket(name, owner=info.owner, settings=info.settings)
 
     async def list_buckets(self, owner: str | None = None, *, documents: tuple[str, ...] = ()) -> list[BucketInfo]:
         """In order of name, with only the `settings.documents` that are named."""

@@ -16,10 +16,12 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.undo.snapshots import Snapshots
+from crushstore.namespace.undo.trash import Trash
 from crushstore.namespace.users import Users
 from crushstore.tasks import gather_all
 
-_WRAPPED = (Namespace, Users, Bucket, Uploads, Reader, Stream, OpenFile)
+_WRAPPED = (Namespace, Users, Bucket, Uploads, Trash, Snapshots, Reader, Stream, OpenFile)
 _END = object()
 
 
@@ -64,7 +66,8 @@ class Blocking:
         @functools.wraps(value)
         def call(*arguments: Any, **options: Any) -> Any:
             plain = [item._target if isinstance(item, Blocking) else item for item in arguments]
-            return self._run(lambda: value(*plain, **options))
+            named = {name: item._target if isinstance(item, Blocking) else item for name, item in options.items()}
+            return self._run(lambda: value(*plain, **named))
 
         return call
 

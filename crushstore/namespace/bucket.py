@@ -9,6 +9,7 @@ import msgspec
 
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, PutFile
+from crushstore.namespace.data import copies
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Writer
@@ -39,6 +40,10 @@ from crushstore.namespace.model.records import (
 from crushstore.namespace.moves import buckets, conversion, renames
 from crushstore.namespace.routing import hints, links, listing
 from crushstore.namespace.routing.route import Route
+from crushstore.namespace.undo import versions
+from crushstore.namespace.undo.restoring import Progress, Restored
+from crushstore.namespace.undo.snapshots import Snapshots
+from crushstore.namespace.undo.trash import Trash
 
 _NO_DETAILS = Details()
 
@@ -50,11 +55,19 @@ class Bucket(Route):
 
     @property
     def name(self) -> str:
-        return self.info.name
+        return self.info.shown_name
 
     @property
     def uploads(self) -> Uploads:
         return Uploads(self)
+
+    @property
+    def trash(self) -> Trash:
+        return Trash(self)
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self)
 
     async def configure(self, change: Callable[[BucketSettings], BucketSettings]) -> None:
         """Change the settings on every shard at once. `change` is called again if someone else got in first."""
@@ -100,10 +113,6 @@ class Bucket(Route):
         head = await self.call(call)
         return await links.resolve_head(self, call, head) if head.link else head
 
-    async def _find(self, call: GetFile) -> Found:
-        found = await self.call(call)
-        return await links.resolve_file(self, call, found) if found.head.link else found
-
     def _refuse_encrypted(self, key: str, head: Head) -> None:
         if head.details.encrypted:
             raise refusal(Code.ENCRYPTED, f"{self.name}/{key} is encrypted with a key that only an S3 client has")
@@ -111,7 +120,7 @@ class Bucket(Route):
     async def open(self, key: str, version: str | None = None, *, allow_encrypted: bool = False) -> Reader:
         """Take a snapshot of a file, in one round trip that brings a small file's bytes too."""
         call = GetFile(0, encode_key(key), version)
-        found = await self._find(call)
+        found = await links.find_file(self, call)
         if not allow_encrypted:
             self._refuse_encrypted(key, found.head)
         return Reader(self, call.key, found)
@@ -127,9 +136,10 @@ class Bucket(Route):
         *,
         condition: Condition | None = None,
         bypass_governance: bool = False,
+        trash: bool = True,
     ) -> Deleted:
-        """A key that does not exist is no error."""
-        call = DeleteFile(0, encode_key(key), version, condition, bypass_governance)
+        """A key that does not exist is no error. With `trash=False`, as for scratch, it cannot be restored."""
+        call = DeleteFile(0, encode_key(key), version, condition, bypass_governance, trash)
         deleted = await (links.call_with_condition(self, call) if condition else self.call(call))
         if deleted.link:
             await links.drop_link(self, deleted.file_id, deleted.link)
@@ -144,16 +154,25 @@ class Bucket(Route):
     async def copy_from(
         self, reader: Reader, key: str, details: Details | None = None, *, condition: Condition | None = None
     ) -> Written:
-        """Copy a file from any bucket. By default its details come too, but not who owns, may use or retains it."""
+        """Copy a file from any bucket. By default its details come too, but not who owns, may use or retains it.
+
+        The copy shares its original's chunks, so it takes next to no time or space.
+        """
         if details is None:
             details = msgspec.structs.replace(reader.head.details, owner=ADMIN, retention=None, legal_hold=None)
             details.attributes = {name: value for name, value in details.attributes.items() if name != ACL_ATTRIBUTE}
         if reader.data is not None:
             return await self.put(key, reader.data, details, condition=condition)
+        if copies.can_share(self, reader):
+            return await copies.put_copy(self, reader, encode_key(key), details, condition)
         async with self.writer(key, details, size_hint=reader.head.size) as writer, aclosing(reader.stream()) as pieces:
             async for piece in pieces:
                 await writer.write(piece)
             return await writer.commit(condition=condition)
+
+    async def restore_time(self, path: str, time_ns: int, *, progress: Progress | None = None) -> Restored:
+        """With versions, make a file, a folder or the whole bucket what it was then, by adding versions."""
+        return await versions.restore_time(self, path, time_ns, progress)
 
     async def rename(
         self,
@@ -235,7 +254,7 @@ class Bucket(Route):
 
     async def open_file(self, key: str) -> OpenFile:
         """Open a file to read, change in place and lock."""
-        return self.open_found(key, await self._find(GetFile(0, encode_key(key))))
+        return self.open_found(key, await links.find_file(self, GetFile(0, encode_key(key))))
 
     def open_found(self, key: str, found: Found) -> OpenFile:
         """Open a file that was looked up a moment ago, at no cost. Its chunks are held only from now."""

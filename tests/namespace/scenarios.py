@@ -16,6 +16,7 @@ from crushstore.namespace.calls.usage import BeginCount, EndCount
 from crushstore.namespace.model.bucket_records import BucketSettings, LifecycleRule
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import IF_ABSENT, Change, Details, Lock, Retention
+from crushstore.placement.features import Feature
 from osd.methods.shard.chores.collection import ForgetGarbage
 from osd.methods.shard.chores.strays import DropStrays
 from tests.namespace.rig import TINY, contents, refusal_of
@@ -78,6 +79,7 @@ async def a_woken_writer_leaks_nothing(rig, bucket):
 
 
 async def a_rename_whose_copy_was_collected_leaks_nothing(rig, bucket):
+    rig.features = tuple(set(rig.features) - {Feature.UNDO})  # Without claims, it copies bytes.
     await bucket.configure(lambda settings: replace(settings, versioning="enabled"))
     await bucket.put("old", BIG[:50])
 

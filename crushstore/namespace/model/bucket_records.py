@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
+from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.paths import Prefixes
 from crushstore.namespace.model.records import FrozenRecord
 
@@ -56,6 +59,7 @@ class Snapshot(FrozenRecord, frozen=True):
     created_ns: int
     user: str
     period: str = ""  # The field of the `Schedule` that took it, and will remove it.
+    prefixes: Prefixes = ()
 
 
 class BucketInfo(FrozenRecord, frozen=True):
@@ -72,6 +76,21 @@ class BucketInfo(FrozenRecord, frozen=True):
     # Keys from this on are placed by their own hash alone, as all were in the first release. A conversion raises it.
     hashed_from: bytes | None = b""
     prefixes: Prefixes = ()  # The folders that are stored under another name.
+    viewed: Snapshot | None = None  # Never stored. The snapshot that a handle reads, whose prefixes these are.
+
+    @property
+    def shown_name(self) -> str:
+        return f"{self.name}@{self.viewed.name}" if self.viewed else self.name
+
+    def snapshot_named(self, name: str) -> Snapshot:
+        for snapshot in self.snapshots:
+            if snapshot.name == name:
+                return snapshot
+        raise refusal(Code.NO_SUCH_SNAPSHOT, f"the snapshot {self.name}@{name[:80]} does not exist")
+
+    def as_of(self, snapshot: Snapshot) -> BucketInfo:
+        """Its name and settings stay those of now, so the live bucket's rules judge who may read."""
+        return replace(self, prefixes=snapshot.prefixes, viewed=snapshot)
 
     @property
     def by_folder(self) -> bool:
@@ -80,8 +99,8 @@ class BucketInfo(FrozenRecord, frozen=True):
 
     @property
     def has_hints(self) -> bool:
-        """Every key is placed by its folder, so that folder's shards know all that is in it."""
-        return self.hashed_from is None
+        """Every key is placed by its folder, so that folder's shards know all that is in it now."""
+        return self.hashed_from is None and self.viewed is None
 
 
 class KeyLimits(FrozenRecord, frozen=True):

@@ -37,6 +37,21 @@ def check_bucket_name(name: str) -> None:
         )
 
 
+def check_snapshot_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise refusal(
+            Code.INVALID_ARGUMENT,
+            f"{name[:80]!r} cannot name a snapshot: use up to 63 letters, digits, dots, hyphens and underscores, "
+            "with a letter or digit first",
+        )
+
+
+def split_snapshot(name: str) -> tuple[str, str | None]:
+    """Split `bucket@snapshot` or, as S3 clients need it, `bucket_snapshot`. No bucket's name has either sign."""
+    found = re.fullmatch(r"([^@_]*)[@_](.*)", name, re.DOTALL)
+    return (found[1], found[2]) if found else (name, None)
+
+
 def encode_prefix(text: str) -> bytes:
     try:
         data = text.encode()

@@ -31,11 +31,11 @@ class TrashRow(Record):
     time_ns: int
     action: Action
     actor: Actor | None  # None for a lifecycle rule.
-    etag: str
-    modified_ns: int
-    file_id: int
-    is_link: bool  # It was one name of a hard-linked file.
-    restored: bool
+    etag: str = ""
+    modified_ns: int = 0
+    file_id: int = 0
+    is_link: bool = False  # It was one name of a hard-linked file.
+    restored: bool = False
 
 
 class Erased(Record):

@@ -79,19 +79,36 @@ async def _fence_all(move: Move, table: Table, in_order: bool) -> None:
     await move.fence(table, dict.fromkeys(table.names, Fence(move.id, whole=True)), in_order=in_order)
 
 
-async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings]) -> None:
+async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo]) -> BucketInfo:
+    """Every shard is fenced before any takes the change, so there is one moment at which it happens."""
+
     async def attempt(table: Table, again: bool) -> BucketInfo:
-        settings = change(table.info.settings)
-        _check_settings(table.info.settings, settings)
-        info = replace(table.info, settings=settings, generation=table.generation + 1)
+        info = replace(change(table.info), generation=table.generation + 1)
         async with Move(route.session, table.names, changes_bucket=True) as move:
             await _fence_all(move, table, again)
             await move.commit(Verdict(True, info=info))
         return info
 
+    route.require_writable()
     # Otherwise a change could be refused for settings that no longer hold.
     await route.refresh()
-    route.table = route.session.adopt(await route.retrying(attempt))
+    route.table = route.session.adopt(info := await route.retrying(attempt))
+    return info
+
+
+async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings]) -> None:
+    def configured(info: BucketInfo) -> BucketInfo:
+        _check_settings(info.settings, settings := change(info.settings))
+        return replace(info, settings=settings)
+
+    await change_bucket(route, configured)
+
+
+def refuse_with_snapshots(info: BucketInfo) -> None:
+    if info.snapshots:
+        raise refusal(
+            Code.BUCKET_NOT_EMPTY, f"the bucket {info.name} has snapshots. See: crushstore snapshot list {info.name}"
+        )
 
 
 async def remove_bucket(route: Route) -> None:
@@ -100,9 +117,10 @@ async def remove_bucket(route: Route) -> None:
     async def attempt(table: Table, again: bool) -> None:
         async with Move(route.session, table.names, changes_bucket=True) as move:
             await _fence_all(move, table, again)
+            refuse_with_snapshots(table.info)
             if not all(await gather_all(client.call(shard, IsShardEmpty(move.id)) for shard in table.names)):
                 raise refusal(Code.BUCKET_NOT_EMPTY, f"the bucket {table.info.name} is not empty")
-            await move.commit(Verdict(True, info=table.info, removes=True))
+            await move.commit(Verdict(True, info=table.info, removes=True, actor=route.actor))
 
     await route.retrying(attempt)
     route.session.tables.pop(route.info.name, None)

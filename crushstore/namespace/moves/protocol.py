@@ -27,6 +27,7 @@ from crushstore.namespace.model.codes import Signal, refusal
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.routing.patience import Patience, finish, settle
 from crushstore.namespace.routing.session import Begun, Session, Table
+from crushstore.namespace.routing.viewing import read_only
 from crushstore.tasks import gather_all, ignore
 
 _QUEUE_SECONDS = 1.0
@@ -91,6 +92,8 @@ class Move:
 
         Two moves that each got some of their shards would wait for each other, so the quick way raises `FENCED`.
         """
+        if table.info.viewed:
+            raise read_only(table.info)
         self._shards += [shard for shard in fences if shard not in self._shards]
         calls = [(shard, FenceShard(table.stamps[shard], fence)) for shard, fence in sorted(fences.items())]
         if not in_order:

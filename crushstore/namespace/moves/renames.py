@@ -3,18 +3,21 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, closing
 
 from msgspec.structs import replace
 
 from crushstore.namespace.calls.files import GetFile, GetHead
 from crushstore.namespace.calls.folders import AddMovesHints, RenameFile
 from crushstore.namespace.calls.moves import Fence, Parcel, ReadParcels, Verdict
+from crushstore.namespace.data.blobs import Blob
+from crushstore.namespace.data.copies import Claims, can_share
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
+from crushstore.namespace.model.content import END
 from crushstore.namespace.model.names import KEY_BYTES, shared_key, twin_of
 from crushstore.namespace.model.paths import folders_above
 from crushstore.namespace.model.records import Details, Found, Head
@@ -122,42 +125,45 @@ class _Names:
 
     async def stage(self, parcels: list[Parcel]) -> None:
         batches: dict[str, list[Parcel]] = {}
-        with ExitStack() as streams:
-            blobs = []
+        with ExitStack() as copies:
+            blobs: list[Blob] = []
             for parcel in parcels:
                 if self._table.info.settings.versioning != "off":
-                    stream = Stream(self.route, parcel.key, parcel.file.head.size, False)
-                    streams.callback(stream.close)
-                    parcel = await self._copy(parcel, stream)
-                    blobs += [stream.blob] if parcel.file.head.runs else []
+                    parcel = await self._copy(parcel, copies, blobs)
                 batches.setdefault(self.route.shard_of(parcel.key), []).append(parcel)
             # If this fails the move aborts, so it is safe to abandon even the copies that a shard has taken.
             await self.move.stage(batches)
             for blob in blobs:
                 blob.hand_over()
 
-    async def _copy(self, parcel: Parcel, stream: Stream) -> Parcel:
-        """The old name keeps its version, and two keys never share chunks."""
-        session, file = self.route.session, parcel.file
+    async def _copy(self, parcel: Parcel, copies: ExitStack, blobs: list[Blob]) -> Parcel:
+        """The old name keeps its version, so the new one needs claims of its own, or else chunks."""
+        route, file = self.route, parcel.file
         if file.head.link:
-            file = await self.route.call(GetFile(0, shared_key(file.head.file_id)))
+            file = await route.call(GetFile(0, shared_key(file.head.file_id)))
         self._copied_bytes += file.head.size
-        await check_room(self.route, self._table, self._copied_bytes)
-        async with aclosing(Reader(self.route, parcel.key, file).stream()) as pieces:
-            async for piece in pieces:
-                await stream.write(piece)
-        body, run = await stream.finish(session.tuning.inline_bytes)
-        head = replace(
-            file.head,
-            details=replace(file.head.details, retention=None, legal_hold=None),
-            modified_ns=session.client.environment.time_ns(),
-            body_bytes=len(body),
-            runs=(run,) if run else (),
-            pages=(),
-            links=(),
-            revision=file.head.revision + 1,
+        await check_room(route, self._table, self._copied_bytes)
+        reader = Reader(route, parcel.key, file)
+        if can_share(route, reader):
+            claims = copies.enter_context(closing(Claims(route, parcel.key)))
+            body, runs = file.body, await claims.add(reader.content.runs.touching(0, END))
+        else:
+            stream = copies.enter_context(closing(Stream(route, parcel.key, file.head.size, False)))
+            async with aclosing(reader.stream()) as pieces:
+                async for piece in pieces:
+                    await stream.write(piece)
+            data, run = await stream.finish(route.session.tuning.inline_bytes)
+            body, runs = bytes(data), [run] if run else []
+            blobs += [stream.blob] if run else []
+        details = replace(file.head.details, retention=None, legal_hold=None)
+        head = Head(file.head.file_id, file.head.size, file.head.etag, details, route.client.environment.time_ns())
+        head.body_bytes, head.runs, head.revision, head.locks = (
+            len(body),
+            tuple(runs),
+            file.head.revision + 1,
+            file.head.locks,
         )
-        return Parcel(parcel.key, Found(head, bytes(body)), copied=True)
+        return Parcel(parcel.key, Found(head, body), copied=True)
 
     def _renamed(self, parcel: Parcel, source: bytes, target: bytes) -> Parcel:
         key = target + parcel.key[len(source) :]
@@ -302,6 +308,7 @@ async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) 
 
 
 async def link(route: Route, source: bytes, target: bytes) -> Head:
+    """`source` is a name of the file, or the key of its shared head."""
     if _is_folder(source) or _is_folder(target):
         raise refusal(Code.INVALID_ARGUMENT, "a folder cannot have a hard link")
 
@@ -310,7 +317,8 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
             raise refusal(Code.NOT_SUPPORTED, "a bucket that keeps versions cannot have hard links")
         file_id = (await route.call(GetHead(0, source))).file_id
         home = shared_key(file_id)
-        names = _Names(route, table, [source, target, home], [source, home])
+        named = [] if source == home else [source]
+        names = _Names(route, table, [*named, target, home], [*named, home])
         async with names.move:
             await names.fence(again, "link")
             file, shared, *taken = await gather_all(names.file(key) for key in (source, home, target, target + b"/"))
@@ -324,7 +332,7 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
             if len(shared.head.links) >= MAX_LINKS:
                 raise refusal(Code.TOO_MANY_LINKS, f"{names.path(source)} already has {MAX_LINKS} names")
             session, now_ns = route.session, route.client.environment.time_ns()
-            links = {source: file.head.link or session.new_id(), target: session.new_id()}
+            links = {name: file.head.link or session.new_id() for name in named} | {target: session.new_id()}
             shared.head.links = tuple(dict.fromkeys((*shared.head.links, *links.values())))
             if shared.head.details.posix:
                 shared.head.details.posix.ctime_ns = now_ns

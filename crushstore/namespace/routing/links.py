@@ -59,6 +59,11 @@ async def resolve_file(route: Route, call: GetFile, found: Found) -> Found:
     return found
 
 
+async def find_file(route: Route, call: GetFile) -> Found:
+    found = await route.call(call)
+    return await resolve_file(route, call, found) if found.head.link else found
+
+
 def _pointer(error: MethodError) -> Head:
     if error.code != Signal.LINKED:
         raise error

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from typing import cast
 
 import msgspec
 
+from crushstore.client import Client
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import KeyCall, ReserveBlob, ShardCall
 from crushstore.namespace.calls.folders import AddHint, RedeemTicket, ReleaseBlob, Ticket, WakeShard
@@ -16,6 +18,7 @@ from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.patience import Patience
 from crushstore.namespace.routing.quota import share_room
 from crushstore.namespace.routing.session import Session, Table
+from crushstore.namespace.routing.viewing import Viewer, read_only
 from crushstore.tasks import gather_all, ignore
 
 Guard = Callable[[BucketInfo], object]
@@ -28,6 +31,8 @@ class Route:
     def __init__(self, session: Session, table: Table, guard: Guard | None = None, actor: Actor | None = None) -> None:
         self.session = session
         self.client = session.client
+        if snapshot := table.info.viewed:
+            self.client = cast(Client, Viewer(session.client, table.info, snapshot))
         self.table = table
         self.guard = guard
         self.actor = actor or session.actor
@@ -40,7 +45,13 @@ class Route:
         """Take the bucket's settings from the registry."""
         self._use(await self.session.look_up(self.info.name))
 
+    def require_writable(self) -> None:
+        if self.info.viewed:
+            raise read_only(self.info)
+
     def _use(self, table: Table) -> None:
+        if self.info.viewed:
+            table = table.as_of(cast(Viewer, self.client).follow(table.info))
         if table is not self.table:
             # The guard goes first: a handle that it refuses must not be left with settings that the shards accept.
             if self.guard:

@@ -12,7 +12,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.catalogs import GetBucket
 from crushstore.namespace.calls.moves import MoveId
 from crushstore.namespace.model.actors import Actor
-from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.bucket_records import BucketInfo, Snapshot
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.objects import FOLDER_PLACES, REGISTRY, shard_names
 from crushstore.namespace.model.places import Places, merged, stamp_of
@@ -24,7 +24,7 @@ from crushstore.tasks import ignore
 class Table:
     """What is known of a bucket at one time, with its shards' names worked out."""
 
-    __slots__ = ("counting", "generation", "info", "is_clustered", "lows", "names", "places", "stamps")
+    __slots__ = ("counting", "generation", "info", "is_clustered", "lows", "names", "places", "stamps", "views")
 
     def __init__(self, info: BucketInfo) -> None:
         self.info = info
@@ -34,7 +34,13 @@ class Table:
         self.stamps = {name: stamp_of(info, low) for name, low in zip(self.names, self.lows, strict=True)}
         self.places = Places(info)
         self.counting = asyncio.Lock()
+        self.views: dict[int, Table] = {}
         self.is_clustered = False  # The last long page of a listing came from few folders.
+
+    def as_of(self, snapshot: Snapshot) -> Table:
+        if snapshot.number not in self.views:
+            self.views[snapshot.number] = Table(self.info.as_of(snapshot))
+        return self.views[snapshot.number]
 
     def shard_at(self, place: int) -> str:
         return self.names[bisect_right(self.lows, place) - 1]

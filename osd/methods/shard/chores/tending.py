@@ -1,5 +1,7 @@
 """A shard's background work: stale fences, garbage, lifecycle rules, stale hints and splitting."""
 
+import logging
+
 from crushstore.client import Client
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.folders import TakeSuspects
@@ -12,6 +14,7 @@ from crushstore.namespace.routing.patience import settle
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Session
 from crushstore.namespace.routing.tuning import Tuning
+from crushstore.namespace.undo.snapshots import follow_schedule
 from osd.methods.dispatch import ChoreReport, chore
 from osd.methods.shard.chores.collection import Collector
 from osd.methods.shard.chores.lifecycle import SweepShard
@@ -24,6 +27,8 @@ from osd.methods.shard.undo.snapshots import RefileSnapshot
 
 TUNING = Tuning()
 _GAUGES = ("garbage_entries", "garbage_bytes", "trash_bytes", "snapshot_bytes")
+
+log = logging.getLogger(__name__)
 
 
 @chore(CHORE)
@@ -50,7 +55,7 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
         pass
     usage, again_seconds = survey.usage, survey.again_seconds
     if usage.trash_records:
-        while not (due_seconds := await client.call(shard, ExpireTrash(1 << 32, limit))):
+        while not (due_seconds := await client.call(shard, ExpireTrash(client.map.trash_seconds, limit))):
             pass
         again_seconds = min(again_seconds, due_seconds)
     # This comes before a split, which a full cluster refuses until garbage has gone.
@@ -63,6 +68,11 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
         await collector.collect(LATE, survey.late_sequence)
     while survey.suspects and (folders := await client.call(shard, TakeSuspects(limit))):
         await retire_all(route, folders)
+    if survey.scheduled:
+        try:
+            again_seconds = min(again_seconds, await follow_schedule(route))
+        except MethodError as error:
+            log.warning("a scheduled snapshot of %s was not taken: %s", survey.info.name, error)
     if survey.prune:
         await prune_prefixes(route)
     if survey.split and not survey.strays:

@@ -97,7 +97,7 @@ def _head_at(shard: Shard, key: bytes, snapshot: int) -> Head | None:
 
 @shard_method
 def list_differences(shard: Shard, call: ListDifferences) -> tuple[list[Difference], bytes | None]:
-    shard.admit(call.generation, lambda fence: True)
+    shard.admit(call.generation)
     for number in filter(None, (call.first, call.last)):
         shard.require_snapshot(number, call.generation)
     # From the back, since refiling moves records only to the front.

@@ -1,0 +1,1 @@
+"""The commands that get back what was deleted or changed."""
