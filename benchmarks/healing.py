@@ -25,14 +25,14 @@ FAULTS = 200
 HEALED = [("small objects", 30_000, 4 * KIB), ("large objects", 128, 16 * MIB)]
 
 
-def _osds(store: Store) -> list[dict[str, int]]:
+def osds_of(store: Store) -> list[dict[str, int]]:
     osds: list[dict[str, int]] = json.loads(store.output_of(*CRUSHSTORE, "status", "--json"))["osds"]
     return osds
 
 
-def _pid(store: Store, osd: int) -> int:
+def osd_pid(store: Store, osd: int) -> int:
     if store.name == OURS:
-        return _osds(store)[osd]["pid"]
+        return osds_of(store)[osd]["pid"]
     return int((store.directory / "run" / f"osd.{osd}.pid").read_text().strip("\0\n"))
 
 
@@ -54,7 +54,7 @@ def _require_no_fault(store: Store, load: CheckedLoad) -> None:
 
 
 def _stall_seconds(store: Store, number: signal.Signals) -> float:
-    pid = _pid(store, 1)
+    pid = osd_pid(store, 1)
     with CheckedLoad(store.env, f"stall-{time.time_ns()}", large_share=0) as load:
         load.advance(100)
         load.longest_seconds = 0
@@ -75,7 +75,7 @@ def _lose_osd(store: Store, osd: int) -> None:
         store.output_of(*CRUSHSTORE, "config", "set", "heal_after_seconds", 0)
         store.output_of(*CRUSHSTORE, "osd", "stop", osd)
         return
-    os.kill(_pid(store, osd), signal.SIGKILL)
+    os.kill(osd_pid(store, osd), signal.SIGKILL)
     store.output_of("/usr/bin/ceph", "osd", "out", osd)
 
 
@@ -119,7 +119,7 @@ def _random_faults(run: Run) -> Row:
     with run.crushstore("--osds", 5) as store:
         with CheckedLoad(store.env, "faults") as load:
             for _ in range(FAULTS):
-                osd = rng.choice([osd for osd in _osds(store) if osd["pid"] and osd["up"]] or [{"pid": 0}])
+                osd = rng.choice([osd for osd in osds_of(store) if osd["pid"] and osd["up"]] or [{"pid": 0}])
                 fault = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
                 if osd["pid"]:
                     os.kill(osd["pid"], fault)
@@ -154,11 +154,11 @@ def _million(run: Run) -> Iterator[Row]:
     with run.crushstore() as store:
         store.output_of(*CRUSHSTORE, "mkdir", "million")
         uvloop.run(fill(store.directory, "million", 1_000_000))
-        peaks = [peak_megabytes(osd["pid"]) for osd in _osds(store)]
+        peaks = [peak_megabytes(osd["pid"]) for osd in osds_of(store)]
 
         def start() -> None:
             store.output_of(*CRUSHSTORE, "osd", "start", 0)
-            while not _osds(store)[0]["up"]:
+            while not osds_of(store)[0]["up"]:
                 pass
 
         store.output_of(*CRUSHSTORE, "osd", "stop", 0)
@@ -166,7 +166,7 @@ def _million(run: Run) -> Iterator[Row]:
         store.output_of(*CRUSHSTORE, "osd", "add")
         store.output_of(*CRUSHSTORE, "osd", "drain", 1)
         _await_clean(store)
-        peaks += [peak_megabytes(osd["pid"]) for osd in _osds(store)]
+        peaks += [peak_megabytes(osd["pid"]) for osd in osds_of(store)]
         yield Row("Largest OSD while storing and moving a million objects", "MB", {OURS: [max(peaks)]}, False)
 
 
