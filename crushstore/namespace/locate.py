@@ -3,8 +3,11 @@
 import itertools
 from typing import Literal
 
+from msgspec.structs import replace
+
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import GetFile
+from crushstore.namespace.data.chunks import coded_among
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.names import shared_key
@@ -46,4 +49,8 @@ async def locate(route: Route, key: bytes) -> list[Step]:
         chunks = (block for block in reader.blocks() if block[2] not in shards)
         for offset, length, name in itertools.islice(chunks, MAX_CHUNKS):
             steps.append(step("chunk", f"holds bytes {offset} to {offset + length - 1}", name))
+        coded = await coded_among(client, [each.object for each in steps if each.role == "chunk"])
+        for number, each in enumerate(steps):
+            if stub := coded.get(each.object):
+                steps[number] = replace(each, scheme=f"{stub.data}+{len(stub.osds) - stub.data}", fragments=stub.osds)
     return steps

@@ -53,7 +53,7 @@ class Settings(msgspec.Struct, frozen=True):
     scrub_interval_seconds: int = 7 * 24 * 3600
     garbage_delay_seconds: int = 60
     shard_split_bytes: int = 1 << 30
-    coding: str = "off"
+    coding: str = "auto"
     pack_after_seconds: int = 3600
 
 

@@ -7,6 +7,7 @@ from crushstore.cli.console.output import print_json, printable
 from crushstore.cli.console.remote import opened
 from crushstore.namespace.model.names import split_path
 from crushstore.namespace.model.records import Step
+from crushstore.placement.cluster_map import Osd
 from crushstore.placement.layout import Layout
 
 # A large file has many chunks, and all are placed the same way.
@@ -14,8 +15,10 @@ SHOWN_STEPS = 12
 
 
 def _names(layout: Layout, osds: tuple[int, ...]) -> str:
-    known = [layout.map.osds[osd] for osd in osds]
-    return ", ".join(f"osd.{osd.id} ({osd.host}{'' if osd.up else ', down'})" for osd in known)
+    def where(osd: Osd | None) -> str:
+        return "removed" if osd is None else osd.host if osd.up else f"{osd.host}, down"
+
+    return ", ".join(f"osd.{osd} ({where(layout.map.osds.get(osd))})" for osd in osds)
 
 
 def _print_step(layout: Layout, step: Step) -> None:
@@ -31,6 +34,11 @@ def _print_step(layout: Layout, step: Step) -> None:
     if members != wanted:
         lines.append(("for now", _names(layout, members)))
     lines.append(("primary", f"osd.{members[0]}"))
+    if step.scheme:
+        lines += [
+            ("coded", f"as {step.scheme}, so those hold only its stub"),
+            ("fragments", _names(layout, step.fragments)),
+        ]
     print(f"\n{step.role}: {printable(step.why)}")
     for label, text in lines:
         print(f"  {label:10}{printable(text)}")

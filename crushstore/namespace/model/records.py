@@ -289,6 +289,8 @@ class Step(Record):
     hash: int
     pg: int
     osds: tuple[int, ...]
+    scheme: str = ""  # Of a coded chunk, whose stub is all that `osds` hold.
+    fragments: tuple[int, ...] = ()  # The OSD of each, data first.
 
 
 class BlockLocation(Record):
