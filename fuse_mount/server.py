@@ -52,7 +52,7 @@ class Server:
         return self._tree.bucket.info.settings.versioning == "off" and seconds >= _WRITE_BACK_SECONDS
 
     async def _save(self, node: Node) -> bool:
-        async with self._tree.gate:
+        async with self._tree.gate(node):
             return await self._tree.save_quietly(node)
 
     async def _do_chores(self) -> None:
@@ -62,7 +62,7 @@ class Server:
             await asyncio.sleep(_TICK_SECONDS)
             now = tree.monotonic()
             for node, since in list(tree.nodes.unsaved.items()):
-                if not node.busy and not tree.gate.closed and self._is_due(node, now - since):
+                if not node.busy and not tree.gate.stops(node) and self._is_due(node, now - since):
                     self._channel.spawn(self._save(node))
             if now - tidied > _IDLE_SECONDS:
                 tree.nodes.forget_changes_before(tidied)

@@ -10,6 +10,7 @@ from crushstore.access.decision import (
     owner_of_new,
     refuse_if_blocked,
 )
+from crushstore.access.folders import may_move_whole
 
 __all__ = [
     "AccessDeniedError",
@@ -17,6 +18,7 @@ __all__ = [
     "allows",
     "check",
     "check_may_make_buckets",
+    "may_move_whole",
     "owner_of",
     "owner_of_new",
     "refuse_if_blocked",

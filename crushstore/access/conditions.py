@@ -178,6 +178,10 @@ class Condition:
         except ValueError:
             raise MalformedPolicyError(f"Invalid value for {operator_name} on {key}.") from None
 
+    @property
+    def is_about_tags(self) -> bool:
+        return "objecttag" in self._key
+
     def holds(self, facts: Facts) -> bool:
         found = facts.get(self._key, [])
         values = [found] if isinstance(found, str) else found

@@ -123,6 +123,18 @@ class Statement:
         paths = [resource.removeprefix(ARN_PREFIX) for resource in self._resources]
         return [f"all but {', '.join(paths)}"] if self._other_resources else paths
 
+    def is_alike_under(self, principals: list[str], folder: str, facts: Facts) -> bool:
+        """Whether it is certain to say the same to this caller of every file under a resource."""
+
+        def is_alike(pattern: str) -> bool:
+            stem = re.split(r"[*?$]", pattern)[0]
+            covers_none = not stem.startswith(folder) and (stem == pattern or not folder.startswith(stem))
+            return covers_none or (pattern.endswith("*") and like(folder, pattern, facts))
+
+        return any(name in self.principals for name in principals) == self._other_users or (
+            all(map(is_alike, self._resources)) and not any(each.is_about_tags for each in self._conditions)
+        )
+
     def applies(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool:
         return (
             action in self._actions

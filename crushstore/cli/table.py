@@ -46,6 +46,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("maintenance", "crushstore.cli.cluster.maintenance:maintenance", "Hold healing off during planned downtime."),
         ("scrub", "crushstore.cli.cluster.scrub:scrub", "Check every copy, and repair from good ones."),
         ("pack", "crushstore.cli.cluster.pack:pack", "Compress and code everything now, and free the space."),
+        ("convert", "crushstore.cli.files.convert:convert", "Give buckets from release 0.1.0 fast folders."),
         ("lost", "crushstore.cli.cluster.lost:lost", "Report what PGs with no copy left held, and accept the loss."),
         ("recover", "deploy.commands.recover:recover", "Bring a cluster back from its OSDs' disks."),
         ("monitor", "monitors.commands:monitor", "List and remove monitors, and move the map to etcd."),

@@ -12,7 +12,7 @@ from crushstore.errors import FULL, CrushstoreError, MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import IF_ABSENT, Condition, Details, Head
-from crushstore.namespace.moves.renames import Check
+from crushstore.namespace.moves.renames import Alike, Check
 from crushstore.tasks import gather_all
 
 NAME_IS_FREE = Condition(absent=True, twin_absent=True)
@@ -238,15 +238,16 @@ async def move(
     *,
     replace: bool = True,
     check: Check | None = None,
+    alike: Alike | None = None,
     report: Report | None = None,
 ) -> None:
     """Move a file or, if the names end in a slash, a folder.
 
-    Within a bucket it is one atomic step, with `check` as for `Bucket.rename`. Between two, each file is copied and
-    then deleted unless it has changed, and a folder merges into one that is there.
+    Within a bucket it is one atomic step, with `check` and `alike` as for `Bucket.rename`. Between two, each file is
+    copied and then deleted unless it has changed, and a folder merges into one that is there.
     """
     if source.name == target.name:
-        await source.rename(old, new, replace=replace, check=check)
+        await source.rename(old, new, replace=replace, check=check, alike=alike)
         size = 0
     elif check:
         raise CrushstoreError("only a move within a bucket can be checked")

@@ -62,7 +62,7 @@ class Attributes:
         return self._refreshed(node)
 
     async def _refreshed(self, node: Node) -> bytes:
-        async with self._tree.gate:
+        async with self._tree.gate(node):
             await self._tree.refresh(node)
         return _VALID + node.attributes()
 
@@ -72,7 +72,7 @@ class Attributes:
     async def setattr(self, request: Request) -> bytes:
         tree, node = self._tree, self._nodes.by_number[request.node]
         which, size, atime, mtime, atime_ns, mtime_ns, mode, uid, gid = protocol.SETATTR_IN.unpack(request.body)
-        async with tree.gate, node.turn:
+        async with tree.gate(node), node.turn:
             now_ns = tree.time_ns()
             fields: dict[str, Any] = {"ctime_ns": now_ns}
             for bit, name, value in (
@@ -126,7 +126,7 @@ class Attributes:
         return self._set(self._nodes.by_number[request.node], _supported(request.body[:-1]), None, os.XATTR_REPLACE)
 
     async def _set(self, node: Node, name: bytes, value: bytes | None, flags: int) -> bytes:
-        async with self._tree.gate, node.turn:
+        async with self._tree.gate(node), node.turn:
             if node.links:
                 change = Change(ctime_ns=self._tree.time_ns(), xattrs={name: value})
                 if flags:

@@ -55,7 +55,7 @@ class Entries:
         leaf = part_of(name) + "/" * stat.S_ISDIR(mode)
         posix = new_posix(request, folder, mode, self._tree.time_ns())
         posix.device, posix.target = device, target
-        async with self._tree.gate:
+        async with self._tree.gate(folder):
             details = Details(posix=posix)
             if stat.S_ISDIR(mode):
                 head = await make_folder(self._bucket, folder.key + leaf[:-1], details, looked_up=True)
@@ -73,7 +73,7 @@ class Entries:
         tree, folder = self._tree, self._nodes.by_number[request.node]
         node = self._nodes.by_number[protocol.NUMBER_IN.unpack_from(request.body)[0]]
         leaf = part_of(request.body[protocol.NUMBER_IN.size : -1])
-        async with tree.gate, node.turn:
+        async with tree.gate(node, folder), node.turn:
             if node.unborn and not node.links:
                 head = await tree.give_name(node, folder.key + leaf)
             else:
@@ -113,7 +113,7 @@ class Entries:
         leaf = leaf_of(folder, request.body[:-1])
         if (node := folder.children.get(leaf)) is None or node.is_folder:
             raise Refused(errno.ESTALE)
-        async with self._tree.gate, node.turn:
+        async with self._tree.gate(node, folder), node.turn:
             await self._tree.give_head(folder)
             file_id = node.file_id
             if not node.unborn:
@@ -136,7 +136,7 @@ class Entries:
         leaf = leaf_of(folder, name)
         if (node := folder.children.get(leaf)) is None or not node.is_folder:
             raise Refused(errno.ESTALE)
-        async with self._tree.gate, node.turn:
+        async with self._tree.gate(node, folder), node.turn:
             self._require_nothing_unborn(node)
             await self._tree.give_head(folder)
             await self._bucket.remove_folder(folder.key + leaf)
@@ -167,7 +167,8 @@ class Entries:
             raise Refused(errno.ESTALE)
         moving = [node, other] if exchange and other else [node]
         folders = [each for each in moving if each.is_folder]
-        async with tree.gate.alone() if folders else tree.gate, AsyncExitStack() as turns:
+        passage = tree.gate.alone(node, other or node) if folders else tree.gate(source, target)
+        async with passage, AsyncExitStack() as turns:
             inside = [each for folder in folders for each in tree.opened if each.is_within(folder)]
             # Their keys are about to change, and only the key that a chunk was written for can commit it.
             await asyncio.gather(*map(tree.save_quietly, inside))

@@ -54,7 +54,7 @@ class Files:
         folder, leaf = self._nodes.by_number[request.node], part_of(request.body[protocol.CREATE_IN.size : -1])
         details = Details(posix=new_posix(request, folder, mode, self._tree.time_ns()))
         # Who only means to replace the file's bytes shares nothing with others, so its name can wait for them.
-        if flags & _INTENT != os.O_WRONLY | os.O_TRUNC or self._tree.gate.closed:
+        if flags & _INTENT != os.O_WRONLY | os.O_TRUNC or self._tree.gate.stops(folder):
             return self._create_now(folder, leaf, details, flags)
         node = self._new_node(folder, leaf, details)
         self._nodes.change(node)
@@ -71,7 +71,7 @@ class Files:
         flags, mode, _ = protocol.CREATE_IN.unpack_from(request.body)
         # The key only says which shard looks after its chunks. Nothing is stored under it.
         folder, leaf = self._nodes.by_number[request.node], f".unnamed-{request.unique}"
-        async with self._tree.gate:
+        async with self._tree.gate(folder):
             node = self._new_node(folder, leaf, Details(posix=new_posix(request, folder, mode, self._tree.time_ns())))
         self._nodes.displace(folder, leaf)
         node.links = 0
@@ -79,7 +79,7 @@ class Files:
         return entry_of(node) + self._new_handle(node, flags, False)
 
     async def _create_now(self, folder: Node, leaf: str, details: Details, flags: int) -> bytes:
-        async with self._tree.gate:
+        async with self._tree.gate(folder):
             file = self._tree.bucket.new_file(folder.key + leaf, details)
             try:
                 await file.flush()
@@ -103,7 +103,7 @@ class Files:
         seen = self._lookup.take_seen(request.thread, node)
         if (replaced := self._replaced.pop(request.thread, None)) and not node.file:
             self._stand_in(node, *replaced)
-        if seen is None or node.file or node.busy or tree.gate.closed or flags & os.O_TRUNC:
+        if seen is None or node.file or node.busy or tree.gate.stops(node) or flags & os.O_TRUNC:
             return self._open(request.thread, node, flags, fuse_flags, seen)
         self._open_seen(node, seen)
         # With no other handle, no read of the kernel's can be waiting. This saves it the one that it would make.
@@ -130,7 +130,7 @@ class Files:
 
     async def _open(self, thread: int, node: Node, flags: int, fuse_flags: int, seen: Seen | None) -> bytes:
         tree = self._tree
-        async with tree.gate, node.turn:
+        async with tree.gate(node), node.turn:
             before, was_open = node.head, node.file is not None
             if seen and not was_open and (seen.found.head is before or not node.links):
                 self._open_seen(node, seen)
@@ -202,7 +202,7 @@ class Files:
 
     async def syncfs(self, request: Request) -> bytes:
         tree = self._tree
-        async with tree.gate:
+        async with tree.gate(*tree.nodes.unsaved, *tree.opened):
             saved = await asyncio.gather(*map(tree.save_quietly, tree.opened | tree.nodes.unsaved.keys()))
         failures = [handle.failure for handle in self._handles.values() if handle.failure]
         if failures or not all(saved):
@@ -221,7 +221,7 @@ class Files:
         return b""
 
     async def _sync(self, handle: Handle, answer: bytes = b"") -> bytes:
-        async with self._tree.gate, handle.node.turn:
+        async with self._tree.gate(handle.node), handle.node.turn:
             await self._tree.save(handle.node)
         if handle.failure:
             raise Refused(handle.failure)
@@ -254,7 +254,7 @@ class Files:
         """Returns whether everything that was written through the handle is stored."""
         node = handle.node
         await self._locks.release_handle(handle)
-        async with self._tree.gate:
+        async with self._tree.gate(node):
             saved = not (handle.writes or node.handles == (handle,)) or await self._tree.save_quietly(node)
         async with node.turn:
             if not saved or handle.failure:

@@ -27,7 +27,7 @@ class Holes:
         grows = not mode & _KEEP_SIZE and end > file_of(node).size
         if grows:
             await tree.room.require(node, end, end)
-        async with tree.gate, node.turn:
+        async with tree.gate(node), node.turn:
             if punches := mode and offset < file_of(node).size:
                 await tree.punch(node, offset, min(end, file_of(node).size) - offset)
             if grows and end > file_of(node).size:

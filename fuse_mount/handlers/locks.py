@@ -40,7 +40,7 @@ class Locks:
     async def getlk(self, request: Request) -> bytes:
         handle, lock, _ = self._parse(request)
         node = handle.node
-        async with self._tree.gate, node.turn:
+        async with self._tree.gate(node), node.turn:
             blocker = await node.file.file.test_lock(lock) if node.file else None
         if blocker is None:
             return protocol.LOCK_OUT.pack(0, 0, fcntl.F_UNLCK, 0)
@@ -100,7 +100,7 @@ class Locks:
 
     async def _try(self, handle: Handle, lock: Lock) -> bool:
         tree, node = self._tree, handle.node
-        async with tree.gate, node.turn:
+        async with tree.gate(node), node.turn:
             await tree.save(node)
             if node.file is None:
                 raise Refused(errno.EBADF)
@@ -113,7 +113,7 @@ class Locks:
         return True
 
     async def _unlock(self, node: Node, lock: Lock, *, wake: bool = True) -> None:
-        async with self._tree.gate, node.turn:
+        async with self._tree.gate(node), node.turn:
             try:
                 await self._tree.save(node)
             finally:

@@ -69,7 +69,7 @@ class Lookup:
         tree, nodes = self._tree, self._nodes
         retrying = thread in self._retrying
         self._retrying.discard(thread)
-        async with tree.gate:
+        async with tree.gate(folder.children.get(part + "/", folder)):
             while True:
                 asked, known = tree.monotonic(), folder.children.get(part)
                 leaf, head, found = await self._find(folder, name, part, retrying or known is None or is_small(known))

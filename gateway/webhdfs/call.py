@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote_to_bytes
 
+from crushstore.access import may_move_whole
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.actors import Actor
@@ -125,6 +126,9 @@ class Call:
 
     def check(self, need: Need) -> None:
         need(self.caller, self.bucket.info)
+
+    def may_move_whole(self, old: str, new: str, *, replace: bool) -> bool:
+        return may_move_whole(self.caller, self.bucket.info, old, new, _facts_of_put(replace, {}))
 
     async def require(self, *needs: Need) -> None:
         """Refuse only by the latest rules. Whenever a shard knows later ones, these needs are checked again."""

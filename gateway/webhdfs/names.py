@@ -79,12 +79,15 @@ async def rename(call: Call) -> Response:
         call.check(to_delete(old))
         call.check(to_carry_over(old, new, moved, replace=replace))
 
+    def alike() -> bool:
+        return call.may_move_whole(source, target, replace=replace)
+
     try:
         if old_parent != new_parent:
             await tree.refuse_beneath_file(bucket, target.removesuffix("/"))
             if head or await tree.is_folder(bucket, call.key):
                 await folders.keep_parent(call, call.key)
-        await tree.move(bucket, source, bucket, target, replace=replace, check=check)
+        await tree.move(bucket, source, bucket, target, replace=replace, check=check, alike=alike)
     except MethodError as error:
         if options is not None or error.code not in _NOT_RENAMED:
             raise
