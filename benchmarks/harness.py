@@ -17,7 +17,7 @@ OURS = "crushstore"
 PEERS = Path(__file__).parent / "peers"
 HDFS_SCRIPT = Path(__file__).parent.parent / "crushstore/bench/hdfs"
 CRUSHSTORE = (sys.executable, "-P", "-m", "crushstore")
-PEER_PORT_OFFSET = 100
+PEER_PORT_OFFSETS = {"ceph": 100, "hdfs": 100, "seaweed": 100, "juicefs": 150}
 TABLE_HEAD = "| Case | crushstore | Peer | Ratio | Target |\n|---|---|---|---|---|"
 
 
@@ -49,11 +49,12 @@ class Row:
     samples: dict[str, list[float]]
     higher_is_better: bool = True
     target: float | None = None  # The ratio to reach.
+    against: str | None = None  # The one peer that the ratio is taken to, where only that one does the same work.
 
     @property
     def ratio(self) -> float | None:
         """How many times better we are than the best peer."""
-        peers = [median(values) for name, values in self.samples.items() if name != OURS]
+        peers = [median(each) for name, each in self.samples.items() if name != OURS and self.against in (None, name)]
         if not peers:
             return None
         ours = median(self.samples[OURS])
@@ -67,7 +68,7 @@ class Row:
 
     def markdown(self) -> str:
         peers = "; ".join(f"{name} {self._cell(name)}" for name in self.samples if name != OURS)
-        ratio = "" if self.ratio is None else f"{self.ratio:.1f}x"
+        ratio = "" if self.ratio is None else f"{self.ratio:.1f}x {self.against or ''}".rstrip()
         missed = self.target and self.ratio is not None and self.ratio < self.target
         target = f"{self.target:g}x{', missed' if missed else ''}" if self.target else ""
         return f"| {self.title}, {self.unit} | {self._cell(OURS)} | {peers} | {ratio} | {target} |"
@@ -110,6 +111,7 @@ class Run:
         *,
         higher_is_better: bool = True,
         target: float | None = None,
+        against: str | None = None,
     ) -> Row | None:
         """Measure each once a round. The order flips each round, so that a drifting machine favours nobody."""
         if not self.wants(title):
@@ -122,7 +124,7 @@ class Run:
                     samples[name].append(contenders[name]())
                 except BenchmarkError as error:
                     raise BenchmarkError(f"{title}, on {name}: {error}") from error
-        return Row(title, unit, samples, higher_is_better, target)
+        return Row(title, unit, samples, higher_is_better, target, against)
 
     @contextmanager
     def crushstore(self, *up_arguments: object) -> Iterator[Store]:
@@ -138,15 +140,15 @@ class Run:
 
     @contextmanager
     def peer(self, name: str, **variables: str) -> Iterator[Store]:
-        """Start "ceph", "gluster" or "hdfs". `variables` are the script's own, such as `OSDS`."""
+        """Start "hdfs", or a store in `peers/`. `variables` are the script's own, such as `OSDS`."""
         directory, env = self.scratch / name, os.environ | variables
         script = HDFS_SCRIPT if name == "hdfs" else PEERS / name
-        has_ports = name != "gluster"
-        port = [self.port + PEER_PORT_OFFSET] if has_ports else []
+        has_env = name not in ("gluster", "juicefs")
+        port = [self.port + PEER_PORT_OFFSETS[name]] if name in PEER_PORT_OFFSETS else []
         try:
             seconds = seconds_of(lambda: output_of(script, "up", directory, *port, env=env))
             yield Store(
-                name, directory, env | _exports(output_of(script, "env", directory) if has_ports else ""), seconds
+                name, directory, env | _exports(output_of(script, "env", directory) if has_env else ""), seconds
             )
         finally:
             output_of(script, "down", directory)
