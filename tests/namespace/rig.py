@@ -15,11 +15,12 @@ from crushstore.client.client import _result_decoder
 from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
+from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.content import chunk_pieces, decode_runs
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.tuning import Tuning
-from crushstore.placement.cluster_map import Settings
+from crushstore.placement.cluster_map import FOREVER_SECONDS, Settings
 from crushstore.placement.features import KNOWN_FEATURES
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, CHORES, METHODS
@@ -38,6 +39,7 @@ TINY = Tuning(
     large_folder_keys=3,
     verdict_bytes=200,
 )
+NO_TRASH = BucketSettings(trash_seconds=0)
 START_NS = 1_700_000_000 * 10**9
 
 
@@ -167,7 +169,7 @@ class Rig:
         self.features = KNOWN_FEATURES
         self.osds = dict.fromkeys(range(3), SimpleNamespace(inside=True))
         self.settings = Settings(garbage_delay_seconds=8)
-        self.trash_seconds = 1 << 32
+        self.trash_seconds = FOREVER_SECONDS
         self.objects = {}
         self.work = Counter()
         self.term_start = 0.0
@@ -243,10 +245,14 @@ class Rig:
         return [stored for name, stored in self.objects.items() if part in name]
 
     async def audit(self):
-        """Once the chores are done, exactly what heads and parts refer to is stored, and every count is right."""
+        """Once the chores are done, exactly what heads and parts refer to is stored, and every count is right.
+
+        The trash gives way first, as in a cluster that is filling up.
+        """
+        self.trash_seconds = 0
         for _ in range(100):
             await asyncio.sleep(5)
-            if not any(key[:1] in b"gft" for stored in self.named("/shard/").values() for key in stored.keys):
+            if not any(key[:1] in b"gftz" for stored in self.named("/shard/").values() for key in stored.keys):
                 break
         await asyncio.sleep(30)
         wanted = set()
@@ -254,6 +260,7 @@ class Rig:
             wanted |= _audit_shard(stored)
         assert set(self.named("chunk/")) == wanted
         assert not self.named("moves/")
+        self.trash_seconds = FOREVER_SECONDS
 
 
 def _audit_shard(stored):
@@ -262,7 +269,7 @@ def _audit_shard(stored):
     assert shard.state.phase == "serving" and not shard.fences and not shard.state.strays
     usage, runs, bodies = Usage(), [], set()
     for key, value in stored.values.items():
-        assert key[:1] not in b"gt"
+        assert key[:1] not in b"gtzwxy"
         if key[:1] == b"p":
             part = decode_part(value)
             usage.bytes += part.size
@@ -283,7 +290,7 @@ def _audit_shard(stored):
     return {chunk_name(run.blob, piece[1]) for run in runs for piece in chunk_pieces(run)}
 
 
-def play(scenario, *arguments, seed=0, settings=None):
+def play(scenario, *arguments, seed=0, settings=NO_TRASH):
     """Run `scenario(rig, bucket, *arguments)` with the chores running, and a new bucket named `bkt`."""
 
     async def main():

@@ -227,6 +227,7 @@ async def agrees_with_the_model(rig, bucket, steps, versioned, old):
         await model.read(key)
     for key, (version, _) in itertools.chain(*(zip(itertools.repeat(k), v) for k, v in model.versions.items())):
         await bucket.delete(key, version)
+    await bucket.trash.keep(0)
     await bucket.remove()
     await asyncio.sleep(300)
     assert not [name for name, stored in rig.objects.items() if stored.values]

@@ -49,7 +49,7 @@ class BucketSettings(FrozenRecord, frozen=True):
     # A front end's own: policy, ACL, CORS, tags.
     documents: dict[str, bytes] = {}  # noqa: RUF012
     day_seconds: int = 86400  # The length of a lifecycle rule's day, and of a schedule's.
-    trash_seconds: int = 0  # 0 turns the trash off.
+    trash_seconds: int = 3 * 86400  # 0 turns the trash off.
     schedule: Schedule | None = None
 
 

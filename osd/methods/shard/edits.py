@@ -8,12 +8,12 @@ from crushstore.errors import BAD_CALL, MethodError
 from crushstore.namespace.calls.editing import CheckRoom, DropLink, FlushFile, LockFile, ShrinkFile
 from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import MAX_RUNS, Content, Runs
+from crushstore.namespace.model.content import END, MAX_RUNS, Content, Runs
 from crushstore.namespace.model.locks import blocking_lock, with_lock
 from crushstore.namespace.model.metadata import still_true
 from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, NULL_VERSION, Details, Head
 from osd.methods.shard import garbage, rules
-from osd.methods.shard.slot import Slot, enter
+from osd.methods.shard.slot import Caused, Slot, enter
 from osd.methods.shard.state import Shard, encode, shard_method
 
 _MAX_LOCKS = 4096
@@ -87,6 +87,10 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
         raise refusal(Code.NOT_SUPPORTED, "a hard-linked file cannot be changed once its bucket keeps versions")
     body = slot.body(old.body) if old.body else b""
     content = Content(old.size, body, Runs(old, slot.body))
+    for edit in call.edits:
+        edit.run = edit.run and slot.newborn(edit.run)
+    if not call.creates and any(edit.offset == 0 and edit.end == END for edit in call.edits):
+        slot.cause, slot.path = Caused("truncate", call.actor), call.name or slot.path
     content.apply(call.edits)
     if len(content.runs) > MAX_RUNS:
         raise refusal(Code.TOO_FRAGMENTED, f"{slot} would be in more than {MAX_RUNS} pieces. Copy it to a new file")

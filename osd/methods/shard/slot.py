@@ -1,13 +1,14 @@
 """One key's versions in a shard, the one function that changes them, and what is freed when one goes."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from crushstore.errors import BAD_CALL, MethodError
 from crushstore.namespace.calls.files import KeyCall
 from crushstore.namespace.calls.folders import Ticket
-from crushstore.namespace.model.actors import Cause
+from crushstore.namespace.model.actors import Action, Actor, Cause
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.content import Runs, decode_runs
 from crushstore.namespace.model.garbage import Entry, unreferenced
@@ -23,6 +24,13 @@ from osd.methods.shard.undo import snapshots, trash
 
 _DAY_NS = 86400 * 10**9
 _SLASH = ord("/")
+
+
+class Caused(NamedTuple):
+    """A cause that is no call or move."""
+
+    action: Action
+    actor: Actor | None = None
 
 
 class Slot:
@@ -238,11 +246,13 @@ class Slot:
     def _archive(self, head: Head) -> None:
         head.locks = ()
         self._save(head, False)
+        self.shard.wake_chore()
         if head.version == NULL_VERSION:
             self.shard.put(NULL + self.key, head.sequence.to_bytes(8))
 
     def _unarchive(self, head: Head) -> None:
         self.shard.delete(self._record(head.sequence))
+        self.shard.wake_chore()
         if head.version == NULL_VERSION:
             self.shard.delete(NULL + self.key)
 
@@ -350,7 +360,7 @@ class Slot:
         shard, entries = self.shard, self._garbage(runs, kept, last_seen_in)
         if entries and self.cause and self.versioning != "off" and shard.usage.trash_records:
             # A version in the trash may share these chunks.
-            trash.add(shard, self.suffix, self.key, self.cause, None, entries)
+            trash.add(shard, self.suffix, self.path, self.cause, None, entries)
             return
         for entry in entries:
             garbage.queue(shard, self.suffix, entry, shard.latest_snapshot)

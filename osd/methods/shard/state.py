@@ -1,5 +1,6 @@
 """A shard as its methods see it: its bucket, its range of places, its fences and its counts."""
 
+import copy
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
@@ -135,6 +136,17 @@ class Shard:
         if self.snapshot_up_to(number) != number:
             self.admit(generation)
             raise refusal(Code.NO_SUCH_SNAPSHOT, f"this snapshot of {self.state.info.name} was removed")
+
+    def as_of(self, number: int, generation: int) -> Shard:
+        """The shard as a snapshot sees it, for one read."""
+        self.require_snapshot(number, generation)
+        view, info = copy.copy(self), self.state.info
+        view.stored = cast(StoredObject, Past(self.stored, number))
+        snapshot = info.snapshots[bisect_right(self.snapshots, number) - 1]
+        if snapshot.prefixes != info.prefixes:
+            view.places = Places(info.as_of(snapshot))
+            view.paths = view.places.paths
+        return view
 
     def save_state(self, state: State) -> None:
         self.put(STATE, encode(state))
@@ -344,8 +356,7 @@ def shard_method[Handler: Callable[[Shard, Any], Any]](handler: Handler) -> Hand
         if may_look_back and call.snapshot:
             if call.effect != "read":
                 raise refusal(Code.READ_ONLY, "a snapshot cannot be changed")
-            shard.require_snapshot(call.snapshot, call.generation)
-            shard.stored = cast(StoredObject, Past(stored, call.snapshot))
+            return handler(shard.as_of(call.snapshot, call.generation), call)
         try:
             result = handler(shard, call)
             if shard.ledger_changed:

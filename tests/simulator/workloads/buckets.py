@@ -11,7 +11,9 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.routing.tuning import Tuning
-from osd.methods.shard.chores import tending
+from crushstore.namespace.undo.trash import MAX_KEEP_SECONDS
+from osd.methods.shard.chores import survey, tending
+from osd.methods.shard.state import RESTING_CHORE
 from osd.store.address import name_and_key
 from tests.simulator.audit import eventually
 from tests.simulator.scheduler import Violation
@@ -21,6 +23,7 @@ BUCKET = "simulated"
 # None of these keeps a live client from renewing its holds in time.
 GENTLE_FAULTS = ("crash", "client_crash", "split", "reweight", "add_osd", "reset", "clock_step", "monitor_restart")
 _MOST_CANCELLATIONS = 5  # Each call with no known outcome doubles the orders that the checker may have to try.
+_LATE_DELAYS = 10  # Still longer than a storm.
 _EXPIRIES = (Code.UPLOAD_EXPIRED, Code.MISSING_CHUNK)
 
 
@@ -42,6 +45,9 @@ class BucketWorkload(Workload):
             lock_seconds=2.0,
         )
         self.versioning = options.get("versioning", choice(("off", "off", "off", "off", "enabled", "suspended")))
+        # Longer than any step of a clock.
+        self.trash_seconds = options.get("trash_seconds", choice((0, MAX_KEEP_SECONDS)))
+        self.patches.enter_context(mock.patch.object(survey, "LATE_DELAYS", _LATE_DELAYS))
         self.gentle = set(cluster.plan.faults) <= set(GENTLE_FAULTS) and cluster.plan.settings.garbage_delay_seconds > 1
         self.patches.enter_context(mock.patch.object(tending, "TUNING", self.tuning))
         self._cancellations = 0
@@ -64,7 +70,11 @@ class BucketWorkload(Workload):
 
     async def set_up(self, client):
         namespace = Namespace(client, self.tuning)
-        await self.fill(await namespace.create_bucket(BUCKET, settings=BucketSettings(self.versioning)))
+        await self.fill(
+            await namespace.create_bucket(
+                BUCKET, settings=BucketSettings(self.versioning, trash_seconds=self.trash_seconds)
+            )
+        )
 
     async def fill(self, bucket):
         raise NotImplementedError
@@ -123,20 +133,25 @@ class BucketWorkload(Workload):
         if self.random.random() < self.cluster.plan.options.get("dawdling", 0.08):
             await asyncio.sleep(2.5 + 2 * self.cluster.plan.settings.garbage_delay_seconds * self.random.random())
 
-    def why_unfinished(self):
+    def why_unfinished(self, but=None):
         for osd in self.cluster.map.osds:
-            if (daemon := self.cluster.osds[osd].daemon) and daemon.records.chores:
-                return f"chores are left: {[name_and_key(address)[0] for address in daemon.records.chores]}"
+            daemon = self.cluster.osds[osd].daemon
+            if left := daemon and [name_and_key(at)[0] for at, kind in daemon.records.chores.items() if kind != but]:
+                return f"chores are left: {left}"
         return None
 
     async def check(self, client):
         """Once garbage is collected, every file must be readable. Once all are deleted, nothing may be left."""
-        await eventually(self.cluster, self.why_unfinished, "leak")
+        await eventually(self.cluster, lambda: self.why_unfinished(RESTING_CHORE), "leak")
         namespace = Namespace(client, self.tuning)
         try:
             await self.inspect(namespace, await namespace.bucket(BUCKET))
+            await eventually(self.cluster, lambda: self.why_unfinished(RESTING_CHORE), "leak")
             for info in await namespace.list_buckets():
                 await self._empty(bucket := await namespace.bucket(info.name))
+                for snapshot in info.snapshots:
+                    await bucket.snapshots.remove(snapshot.name)
+                await bucket.trash.keep(0)
                 await bucket.remove()
         except (MethodError, UnavailableError) as error:
             raise Violation("durability", f"with no fault left: {error!r}") from error

@@ -5,6 +5,7 @@ import hashlib
 from msgspec.structs import replace
 
 from crushstore.errors import MethodError
+from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import IF_ABSENT, Condition
 from tests.simulator.linearizability import History
@@ -184,7 +185,7 @@ class Files(BucketWorkload, seeds=70):
 
         async def work():
             if action == "create":
-                await namespace.create_bucket(_SPARE)
+                await namespace.create_bucket(_SPARE, settings=BucketSettings(trash_seconds=0))
                 return
             spare = await namespace.bucket(_SPARE)
             if action == "remove":

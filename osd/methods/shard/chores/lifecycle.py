@@ -1,20 +1,14 @@
 """Applying a bucket's lifecycle rules to one shard."""
 
 from crushstore.namespace.model import lifecycle
-from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.records import Head
 from crushstore.wire.call import Call
 from osd.methods.shard import rules, uploads
 from osd.methods.shard.kinds import HEAD, KINDS, UPLOAD, VERSION, decode_head, key_of_record, kinds_that_are
-from osd.methods.shard.slot import Slot
+from osd.methods.shard.slot import Caused, Slot
 from osd.methods.shard.state import Shard, covers, past, shard_method
 
 SWEPT = kinds_that_are("refused", "swept", "dropped")
-
-
-class _Expiry:
-    action: Action = "expire"
-    actor = None
 
 
 class SweepShard(Call[bytes | None]):
@@ -56,7 +50,7 @@ def _sweep(shard: Shard, record: bytes, value: bytes) -> None:
     key = (stored_key := key_of_record(record)) and shard.paths.seen(stored_key)
     if not key or any(covers(fence, key) for fence in shard.fences) or not (key[0] or removed):
         return
-    slot, now_ns = Slot(shard, key, _Expiry()), shard.stored.time_ns
+    slot, now_ns = Slot(shard, key, Caused("expire")), shard.stored.time_ns
     if kind == UPLOAD:
         upload = uploads.decode_upload(value)
         expiry = lifecycle.upload_expiry(shard.settings, key.decode(), upload.started_ns)

@@ -7,6 +7,7 @@ from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Record, Usage
 from crushstore.wire.call import Call
 from osd.methods.dispatch import CHORE_KEY
+from osd.methods.shard.chores import versions
 from osd.methods.shard.chores.lifecycle import SWEPT
 from osd.methods.shard.kinds import GARBAGE, LATE, LEDGER, STATE, TRASH, kinds_that_are
 from osd.methods.shard.state import RESTING_CHORE, Shard, past, shard_method
@@ -38,6 +39,8 @@ class Survey(Record):
     busy_places: list[int] = []  # noqa: RUF012
     suspects: bool = False  # Some folders may have become empty.
     prune: bool = False  # The bucket's table of prefixes has grown, and this shard is to shorten it.
+    measure: bool = False  # Its old versions may no longer have this size.
+    version_bytes: int = 0
 
 
 class SurveyShard(Call[Survey]):
@@ -112,11 +115,18 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         busy_places,
         serving and bool(shard.hints.suspects),
         serving and _is_pruning_due(shard),
+        measure=versions.is_stale(shard),
+        version_bytes=versions.measure_of(shard).size,
     )
-    has_work = state.strays or sweep or survey.split or survey.refile or survey.suspects
+    has_work = state.strays or sweep or survey.split or survey.refile or survey.measure or survey.suspects
     if shard.fences or has_work or has_rules or _has(shard, GARBAGE):
         shard.wake_chore()
-    elif survey.scheduled or shard.usage.snapshot_bytes or _has(shard, *(_LASTING if serving else _AWAITED)):
+    elif (
+        survey.scheduled
+        or shard.usage.snapshot_bytes
+        or (serving and survey.version_bytes)
+        or _has(shard, *(_LASTING if serving else _AWAITED))
+    ):
         if _rest(shard):
             survey.again_seconds = delay * (1 if _has(shard, LATE) else _RESTING_DELAYS)
     else:

@@ -20,6 +20,7 @@ from osd.methods.shard.chores.collection import Collector
 from osd.methods.shard.chores.lifecycle import SweepShard
 from osd.methods.shard.chores.strays import DropStrays
 from osd.methods.shard.chores.survey import SurveyShard
+from osd.methods.shard.chores.versions import MeasureVersions
 from osd.methods.shard.kinds import GARBAGE, LATE
 from osd.methods.shard.state import CHORE, RESTING_CHORE
 from osd.methods.shard.undo.searches import ExpireTrash
@@ -73,9 +74,14 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
             again_seconds = min(again_seconds, await follow_schedule(route))
         except MethodError as error:
             log.warning("a scheduled snapshot of %s was not taken: %s", survey.info.name, error)
+    version_bytes = None if survey.measure else survey.version_bytes
+    while version_bytes is None:
+        version_bytes = await client.call(shard, MeasureVersions())
     if survey.prune:
         await prune_prefixes(route)
     if survey.split and not survey.strays:
         await split_shard(route, survey.low, usage.shard_bytes, survey.busy_places)
         again_seconds = 0.1
-    return ChoreReport(again_seconds, {name: getattr(usage, name) for name in _GAUGES})
+    return ChoreReport(
+        again_seconds, {name: getattr(usage, name) for name in _GAUGES} | {"version_bytes": version_bytes}
+    )
