@@ -7,10 +7,12 @@ from hashlib import md5
 
 import msgspec
 
-from crushstore.errors import MethodError
+from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, PutFile
 from crushstore.namespace.data import copies
+from crushstore.namespace.data.puts import put_small
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.sealing import is_clear, opened
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Writer
 from crushstore.namespace.editing.open_file import OpenFile
@@ -32,6 +34,7 @@ from crushstore.namespace.model.records import (
     Found,
     Head,
     Listing,
+    Seal,
     Step,
     Usage,
     VersionListing,
@@ -81,6 +84,12 @@ class Bucket(Route):
         """Place the keys by folder, if the bucket is from before that. `report` gets each step's count of files."""
         await conversion.convert(self, report)
 
+    async def encrypt(self, key_name: str | None) -> None:
+        """Seal whatever is written from now on with that key, of which "" is the cluster's own. None stops it."""
+        if key_name is not None:
+            await self.session.keys.number_of(key_name)
+        await self.configure(lambda settings: msgspec.structs.replace(settings, encryption=key_name))
+
     async def usage(self) -> Usage:
         shards = await self.retrying(lambda table, _: self.shard_usage(table))
         return Usage(*map(sum, zip(*map(msgspec.structs.astuple, shards), strict=True)))
@@ -95,6 +104,9 @@ class Bucket(Route):
         etag: str | None = None,
     ) -> Written:
         """Store a file of any size. A small one takes one round trip. The ETag is the MD5 unless given."""
+        if details and details.posix and (target := details.posix.target):
+            # A symbolic link has no bytes of its own. S3 shows its target as those.
+            data, etag = b"", md5(target, usedforsecurity=False).hexdigest()
         session, body = self.session, memoryview(data)
         if body.nbytes > session.tuning.inline_bytes:
             async with self.writer(key, details, size_hint=body.nbytes, md5=etag is None) as writer:
@@ -102,7 +114,7 @@ class Bucket(Route):
                 return await writer.commit(condition=condition, etag=etag)
         etag = etag or md5(body, usedforsecurity=False).hexdigest()
         call = PutFile(0, encode_key(key), session.new_id(), etag, details or _NO_DETAILS, body, condition)
-        return await (links.call_with_condition(self, call) if condition else self.call(call))
+        return await put_small(self, call)
 
     def writer(self, key: str, details: Details | None = None, *, size_hint: int = 0, md5: bool = True) -> Writer:
         """Stream a file in. Leaving its `async with` block without `commit` abandons it."""
@@ -123,7 +135,7 @@ class Bucket(Route):
         found = await links.find_file(self, call)
         if not allow_encrypted:
             self._refuse_encrypted(key, found.head)
-        return Reader(self, call.key, found)
+        return Reader(self, call.key, await opened(self.session, found) if found.head.details.seal else found)
 
     async def get(self, key: str, version: str | None = None) -> bytes:
         reader = await self.open(key, version)
@@ -161,6 +173,8 @@ class Bucket(Route):
         if details is None:
             details = msgspec.structs.replace(reader.head.details, owner=ADMIN, retention=None, legal_hold=None)
             details.attributes = {name: value for name, value in details.attributes.items() if name != ACL_ATTRIBUTE}
+            if details.seal and self.info.settings.encryption is not None:
+                details.seal = Seal(self.info.settings.encryption)
         if reader.data is not None:
             return await self.put(key, reader.data, details, condition=condition)
         if copies.can_share(self, reader):
@@ -231,6 +245,11 @@ class Bucket(Route):
                 if error.code != Code.NO_SUCH_KEY:
                     raise
                 file = None
+        if file and not is_clear(file):
+            try:
+                file = await opened(self.session, file)
+            except CrushstoreError:
+                file = Found(file.head)  # Its name and size need no key. Whoever opens it gets the error.
         return file, folder, implied
 
     async def root(self, change: Change | None = None) -> Head | None:
@@ -254,12 +273,18 @@ class Bucket(Route):
 
     async def open_file(self, key: str) -> OpenFile:
         """Open a file to read, change in place and lock."""
-        return self.open_found(key, await links.find_file(self, GetFile(0, encode_key(key))))
+        return self.open_found(
+            key, await opened(self.session, await links.find_file(self, GetFile(0, encode_key(key))))
+        )
 
     def open_found(self, key: str, found: Found) -> OpenFile:
         """Open a file that was looked up a moment ago, at no cost. Its chunks are held only from now."""
         self._refuse_encrypted(key, found.head)
-        if len(found.body) != found.head.body_bytes or len(found.pages) != len(found.head.pages):
+        if (
+            bool(found.body) != bool(found.head.body_bytes)
+            or not is_clear(found)
+            or len(found.pages) != len(found.head.pages)
+        ):
             raise refusal(Code.INVALID_ARGUMENT, f"{key} was looked up without its bytes")
         return OpenFile(self, encode_key(key), found)
 

@@ -1,6 +1,7 @@
 """S3's errors, and which of them each of the library's refusals becomes."""
 
 from crushstore import errors
+from crushstore.encryption import keys
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.model.codes import Code
 from gateway.access import AccessDeniedError
@@ -15,13 +16,14 @@ _CODES_BY_STATUS = {
         InvalidRequest InvalidRetentionPeriod InvalidStorageClass InvalidTag InvalidToken InvalidURI KeyTooLongError
         MalformedACLError MalformedPOSTRequest MalformedPolicy MalformedTrailerError MalformedXML
         MaxMessageLengthExceeded MaxPostPreDataLengthExceededError MetadataTooLarge RequestTimeout
-        UnresolvableGrantByEmailAddress XAmzContentSHA256Mismatch
+        KMS.NotFoundException UnresolvableGrantByEmailAddress XAmzContentSHA256Mismatch
     """,
     403: "AccessDenied AccessForbidden InvalidAccessKeyId QuotaExceeded RequestTimeTooSkewed SignatureDoesNotMatch",
     404: """
         NoSuchBucket NoSuchBucketPolicy NoSuchCORSConfiguration NoSuchKey NoSuchLifecycleConfiguration
         NoSuchObjectLockConfiguration NoSuchPublicAccessBlockConfiguration NoSuchTagSet NoSuchUpload NoSuchVersion
         ObjectLockConfigurationNotFoundError OwnershipControlsNotFoundError
+        ServerSideEncryptionConfigurationNotFoundError
     """,
     405: "MethodNotAllowed",
     409: "BucketAlreadyExists BucketAlreadyOwnedByYou BucketNotEmpty InvalidBucketState OperationAborted",
@@ -49,6 +51,9 @@ _RENAMED: dict[str, str] = {
     Code.STALE: "OperationAborted",
     Code.LOCKED: "OperationAborted",
     Code.NOT_SUPPORTED: "NotImplemented",
+    keys.NOT_ENABLED: "InvalidRequest",
+    keys.UNKNOWN_KEY: "KMS.NotFoundException",
+    keys.KEY_MISSING: "ServiceUnavailable",
     errors.FULL: "InsufficientStorage",
     errors.TOO_LARGE: "EntityTooLarge",
 }

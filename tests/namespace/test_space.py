@@ -68,7 +68,7 @@ async def appends_leave_old_bytes_alone(rig, _):
 
 @noticed_by(play, holes_stay_holes)
 def test_compaction_fills_holes(patch):
-    patch.around(compaction, "_by_window")(lambda real, spans, window: real([(spans[0][0], spans[-1][1])], window))
+    patch.around(compaction, "by_window")(lambda real, spans, window: real([(spans[0][0], spans[-1][1])], window))
 
 
 @noticed_by(play, dead_bytes_go)

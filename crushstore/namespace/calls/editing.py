@@ -28,6 +28,7 @@ class FlushFile(KeyCall[tuple[Head, str]]):
     compacts: str | None = None  # The edits only lay out anew the bytes that have this ETag.
     creates: Details | None = None  # The file is new, so its name must be free.
     name: bytes = b""  # Of a hard-linked file: the one under which the trash keeps what a truncation drops.
+    key_name: str | None = None  # The edits are sealed, and from now on the file is.
 
 
 class ShrinkFile(FlushFile):

@@ -7,9 +7,11 @@ from collections.abc import Awaitable
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.chunks import WriteChunk
 from crushstore.namespace.calls.files import AbandonBlob, ReserveBlob
+from crushstore.namespace.data.sealing import seal_chunk
 from crushstore.namespace.model.blob_ids import new_blob_id
+from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.objects import chunk_name
-from crushstore.namespace.model.records import Head
+from crushstore.namespace.model.records import Details, Head, Run, RunSeal
 from crushstore.namespace.routing.holds import blob_hold
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Reservation
@@ -30,6 +32,8 @@ class Blob:
         counts: bool = True,
         chunk_bytes: int = 0,
         edits: Head | None = None,
+        details: Details,
+        one_run: bool = True,
     ) -> None:
         self.id = new_blob_id(route.client.environment.random, edits)
         self.key = key
@@ -45,6 +49,10 @@ class Blob:
         self._writing: deque[asyncio.Future[None]] = deque()
         self._hold = route.session.holds.take(blob_hold(self.id))
         self._may_be_committed = False
+        self._details = details
+        self._one_run = one_run  # Then its chunks are all sealed, or none is.
+        self.key_name: str | None = None  # Of the key that seals the chunks.
+        self._seal: RunSeal | None = None
 
     async def add(self, data: bytes | memoryview) -> int:
         """Start writing the next chunk, and return where it starts in the blob."""
@@ -53,6 +61,7 @@ class Blob:
         while len(self._writing) >= session.tuning.parallel_chunks:
             await self._wait_for_oldest()
         await self._reserve()
+        data = await self._sealed(data)
         await session.write_slots.acquire()
         try:
             future = session.client.call(chunk_name(self.id, self.count), WriteChunk(memoryview(data)))
@@ -64,6 +73,24 @@ class Blob:
         self._writing.append(future)
         self.count += 1
         return (self.count - 1) * self.chunk_bytes
+
+    async def _sealed(self, data: bytes | memoryview) -> bytes | memoryview:
+        """A shard has just confirmed the bucket's settings, so this is the time to see whether they ask for a key."""
+        session = self._route.session
+        if self._seal:
+            key = self._seal.key
+        elif (self.count and self._one_run) or (
+            key_name := key_name_for(self._details, self._route.info.settings)
+        ) is None:
+            return data
+        else:
+            key, self.key_name = await session.keys.number_of(key_name), key_name
+        self._seal = RunSeal(key, self.count * self.chunk_bytes + len(data))
+        return await seal_chunk(session, key, self.id, self.count, data)
+
+    def run(self, offset: int, length: int, start: int) -> Run:
+        """Of bytes that end in the chunk that was added last."""
+        return Run(offset, length, self.id, start, self.chunk_bytes, seal=self._seal)
 
     async def _reserve(self) -> None:
         """Cover the next chunk. An old reservation is confirmed: chunks written after its collection would leak."""

@@ -2,19 +2,24 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 
 from msgspec.structs import replace
 
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.claims import AddClaim, PutCopy, PutRestored, ReserveClaims
+from crushstore.namespace.data.blobs import Blob
+from crushstore.namespace.data.puts import seal_and_put
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.sealing import labelled
+from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.content import END, Content, clip
+from crushstore.namespace.model.content import END, Content, by_window, clip, joined
+from crushstore.namespace.model.edits import Edit
 from crushstore.namespace.model.garbage import unreferenced
 from crushstore.namespace.model.objects import chunk_name
-from crushstore.namespace.model.records import RESERVATION_BYTES, Condition, Details, Run, Written
+from crushstore.namespace.model.records import RESERVATION_BYTES, Condition, Details, Run, Seal, Written
 from crushstore.namespace.routing.holds import blob_hold
-from crushstore.namespace.routing.links import call_with_condition
 from crushstore.namespace.routing.route import Route
 from crushstore.placement.features import Feature
 from crushstore.tasks import gather_all
@@ -26,6 +31,11 @@ _MOST_RUNS = 1 << 16  # Their reservation is one record.
 
 def can_share(route: Route, reader: Reader) -> bool:
     return Feature.UNDO in route.client.map.features and len(reader.content.runs) <= _MOST_RUNS
+
+
+def has_key(reader: Reader, key_name: str | None) -> bool:
+    """Whether the file's chunks are sealed as a copy's must be."""
+    return reader.head.details.seal == (None if key_name is None else Seal(key_name))
 
 
 def runs_between(content: Content, start: int, end: int, offset: int) -> list[Run]:
@@ -86,7 +96,10 @@ async def share[Result](
 async def put_copy(
     route: Route, reader: Reader, key: bytes, details: Details, condition: Condition | None, *, restores: bool = False
 ) -> Written:
-    """The copy has its original's ETag and holes. One that `restores` a file keeps its time too."""
+    """The copy has its original's ETag and holes. One that `restores` a file keeps its time too.
+
+    It shares the chunks, unless it needs another key or none.
+    """
     head, content, session = reader.head, reader.content, route.session
 
     def commit(runs: list[Run]) -> Awaitable[Written]:
@@ -95,6 +108,33 @@ async def put_copy(
         )
         call.size, call.runs, call.page_runs = head.size, runs, session.tuning.page_runs
         call.modified_ns = head.modified_ns if restores else 0
-        return call_with_condition(route, call)
+        return seal_and_put(route, call, key_name)
 
-    return await share(route, key, content.runs.touching(0, END), commit)
+    key_name = key_name_for(details, route.info.settings)
+    while True:
+        try:
+            if has_key(reader, key_name):
+                return await share(route, key, content.runs.touching(0, END), commit)
+            with closing(Blob(route, key, details=labelled(details, key_name), one_run=False)) as blob:
+                return await blob.committing(commit(await _rewrite(reader, blob)))
+        except MethodError as error:
+            if error.code != Code.MUST_SEAL:
+                raise
+            key_name = error.detail.decode()
+
+
+async def _rewrite(reader: Reader, blob: Blob) -> list[Run]:
+    """Write anew what the file has in chunks. As in any file, a chunk takes bytes from one window alone."""
+    runs, spans = [], joined((run.offset, run.end) for run in reader.content.runs.touching(0, END))
+    for group in by_window(spans, blob.chunk_bytes):
+        first = group[0][0]
+        data = memoryview(await reader.read(first, group[-1][1]))
+        parts = [data[low - first : high - first] for low, high in group]
+        start = await blob.add(parts[0] if len(parts) == 1 else b"".join(parts))
+        for low, high in group:
+            runs.append(blob.run(low, high - low, start))
+            start += high - low
+    await blob.drain()
+    merged = Content.of_runs(0, b"", ())
+    merged.apply(Edit(run.offset, run=run) for run in runs)
+    return merged.runs.touching(0, END)

@@ -3,17 +3,18 @@
 import asyncio
 import io
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Iterator
 from contextlib import aclosing
 from itertools import pairwise
 
 from crushstore.namespace.calls.chunks import ReadChunk
 from crushstore.namespace.data.chunks import coded_among, read_chunk
+from crushstore.namespace.data.sealing import is_clear, read_sealed
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import Content, Span, chunk_pieces, clip
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import chunk_name
-from crushstore.namespace.model.records import BlockLocation, Found
+from crushstore.namespace.model.records import BlockLocation, Found, Run
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Session
 from crushstore.tasks import ignore
@@ -21,7 +22,7 @@ from crushstore.tasks import ignore
 _HOLE_BYTES = 1 << 20
 _MAX_READS = 64
 
-_Fetch = tuple[str, ReadChunk]
+_Fetch = tuple[Run, int, int, int]  # With the index of a chunk, an offset in it and a length.
 
 
 def _uncovered(body: bytes, start: int, end: int) -> Iterator[bytes]:
@@ -38,9 +39,15 @@ def _plan(content: Content, start: int, end: int) -> Iterator[bytes | _Fetch]:
             raise refusal(Code.NOT_SUPPORTED, f"the file has layout {run.layout}, which this release cannot read")
         yield from _uncovered(body, start, run.offset)
         for _, index, inside, length in chunk_pieces(clip(run, start, end)):
-            yield chunk_name(run.blob, index), ReadChunk(inside, length)
+            yield run, index, inside, length
         start = run.end
     yield from _uncovered(body, start, end)
+
+
+def _fetch(session: Session, run: Run, index: int, inside: int, length: int) -> Awaitable[list[bytes | memoryview]]:
+    if run.seal:
+        return read_sealed(session, run, run.seal, index, inside, length)
+    return read_chunk(session.client, chunk_name(run.blob, index), ReadChunk(inside, length))
 
 
 async def stream(session: Session, content: Content, start: int, end: int | None) -> AsyncGenerator[bytes | memoryview]:
@@ -67,9 +74,9 @@ async def stream(session: Session, content: Content, start: int, end: int | None
                 if isinstance(step, bytes):
                     ahead.append((step, len(step)))
                 else:
-                    future = asyncio.ensure_future(read_chunk(session.client, *step))
+                    future = asyncio.ensure_future(_fetch(session, *step))
                     ignore(future)
-                    ahead.append((future, step[1].length))
+                    ahead.append((future, step[3]))
                 ahead_bytes += ahead[-1][1]
                 session.read_ahead_bytes -= ahead[-1][1]
             if not ahead:
@@ -103,7 +110,7 @@ class Reader:
         head = self.head = found.head
         chunked = head.runs or head.pages
         # The whole file, if it came with its head.
-        self.data = found.body if not chunked and len(found.body) == head.size else None
+        self.data = found.body if not chunked and len(found.body) == head.size and is_clear(found) else None
         self._route = route
         self._found = found
         self._key = key
@@ -120,6 +127,8 @@ class Reader:
 
     async def stream(self, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes | memoryview]:
         """Yield the bytes from `start` up to `end`, or up to the file's end if that comes first."""
+        if not is_clear(self._found):
+            raise refusal(Code.ENCRYPTED, "the file's body has not been decrypted")
         async with aclosing(stream(self._route.session, self.content, start, end)) as pieces:
             async for piece in pieces:
                 yield piece

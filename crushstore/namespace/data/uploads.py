@@ -1,7 +1,6 @@
 """Multipart uploads: parts arrive in any order, and one commit makes a file of them without copying."""
 
 import hashlib
-import re
 from collections.abc import Awaitable, Sequence
 from contextlib import aclosing
 
@@ -9,7 +8,9 @@ from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, Crea
 from crushstore.namespace.data import copies
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import PartWriter
+from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.etags import PART_ETAG
 from crushstore.namespace.model.names import encode_key
 from crushstore.namespace.model.records import (
     Condition,
@@ -38,16 +39,27 @@ class Uploads:
         self._route = route
 
     async def create(self, key: str, details: Details | None = None) -> Upload:
+        if details and details.seal:
+            await self._route.session.keys.number_of(details.seal.key)
         token = self._route.client.environment.random.getrandbits(64)
         return await self._route.call(CreateUpload(0, encode_key(key), token, details or Details()))
 
     async def get(self, key: str, upload_id: str) -> Upload:
         return (await self.parts(key, upload_id, limit=0)).upload
 
-    def part_writer(self, key: str, upload_id: str, number: int, *, size_hint: int = 0, md5: bool = True) -> PartWriter:
-        """A part that is sent twice replaces the first."""
+    def part_writer(
+        self,
+        key: str,
+        upload_id: str,
+        number: int,
+        *,
+        size_hint: int = 0,
+        md5: bool = True,
+        details: Details | None = None,
+    ) -> PartWriter:
+        """A part that is sent twice replaces the first. An upload that names a key needs its `details` here."""
         _check_number(number)
-        return PartWriter(self._route, encode_key(key), upload_id, number, size_hint, md5)
+        return PartWriter(self._route, encode_key(key), upload_id, number, details or Details(), size_hint, md5)
 
     async def copy_part(
         self,
@@ -61,15 +73,16 @@ class Uploads:
     ) -> Part:
         """Make a part of the bytes from `start` up to `end` of a file from any bucket."""
         end = reader.head.size if end is None else end
-        size = end - start
+        size, details = end - start, (await self.get(key, upload_id)).details
         if (
             size > self._route.session.tuning.inline_bytes
-            and start >= reader.head.body_bytes
+            and start >= len(reader.content.body)
+            and copies.has_key(reader, key_name_for(details, self._route.info.settings))
             and copies.can_share(self._route, reader)
         ):
             return await self._share_part(reader, encode_key(key), upload_id, number, start, end, attributes or {})
         async with (
-            self.part_writer(key, upload_id, number, size_hint=size) as writer,
+            self.part_writer(key, upload_id, number, size_hint=size, details=details) as writer,
             aclosing(reader.stream(start, end)) as pieces,
         ):
             async for piece in pieces:
@@ -92,7 +105,7 @@ class Uploads:
         if not 0 <= start < end <= head.size:
             raise refusal(Code.INVALID_ARGUMENT, f"a file of {head.size} bytes has none from {start} to {end}")
         etag = head.etag
-        if end - start < head.size or not re.fullmatch("[0-9a-f]{32}", etag):
+        if end - start < head.size or not PART_ETAG.fullmatch(etag):
             etag = hashlib.md5(f"{etag}/{start}/{end}".encode(), usedforsecurity=False).hexdigest()
 
         def commit(runs: list[Run]) -> Awaitable[Part]:

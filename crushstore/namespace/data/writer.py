@@ -2,14 +2,16 @@
 
 import asyncio
 import functools
-import re
 from typing import TYPE_CHECKING, Self
 
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.calls.files import PutFile
 from crushstore.namespace.calls.uploads import PutPart
 from crushstore.namespace.data.blobs import Blob
+from crushstore.namespace.data.puts import put_small
+from crushstore.namespace.data.sealing import labelled
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.etags import PART_ETAG
 from crushstore.namespace.model.records import Condition, Details, Part, Run, Written
 from crushstore.namespace.routing.links import call_with_condition
 from crushstore.namespace.routing.route import Route
@@ -28,7 +30,8 @@ def _new_md5() -> Hash:
 
 
 class Stream:
-    def __init__(self, route: Route, key: bytes, size_hint: int, md5: bool) -> None:
+    def __init__(self, route: Route, key: bytes, details: Details, size_hint: int, md5: bool) -> None:
+        self._details = details
         self.size = 0
         self.chunk_bytes = route.session.tuning.chunk_bytes  # Lower it before the first write, to buffer less.
         self._route = route
@@ -95,7 +98,9 @@ class Stream:
         data = self._joined()
         await self._hash(data)
         self._pieces, self._buffered, self._hashed = [], 0, 0
-        self._blob = self._blob or Blob(self._route, self._key, self._size_hint, chunk_bytes=self.chunk_bytes)
+        self._blob = self._blob or Blob(
+            self._route, self._key, self._size_hint, chunk_bytes=self.chunk_bytes, details=self._details
+        )
         await self._blob.add(data)
 
     async def md5(self) -> bytes:
@@ -119,7 +124,7 @@ class Stream:
             await self._send()
         blob = self.blob
         await blob.drain()
-        return memoryview(b""), Run(0, self.size, blob.id, 0, blob.chunk_bytes)
+        return memoryview(b""), blob.run(0, self.size, 0)
 
     @property
     def blob(self) -> Blob:
@@ -129,10 +134,6 @@ class Stream:
 
 
 class Writer(Stream):
-    def __init__(self, route: Route, key: bytes, details: Details, size_hint: int, md5: bool) -> None:
-        super().__init__(route, key, size_hint, md5)
-        self._details = details
-
     async def commit(
         self, details: Details | None = None, *, condition: Condition | None = None, etag: str | None = None
     ) -> Written:
@@ -141,21 +142,27 @@ class Writer(Stream):
             body, run = await self.finish(route.session.tuning.inline_bytes)
             etag = etag or (await self.md5()).hex()
             call = PutFile(0, self._key, route.session.new_id(), etag, details or self._details, body, condition, run)
-            commit = call_with_condition(route, call)
-            return await (self.blob.committing(commit) if run else commit)
+            if run is None:
+                return await put_small(route, call)
+            if call.details.seal and call.details.seal.key != self.blob.key_name:
+                raise refusal(Code.INVALID_ARGUMENT, "a file's key must be named when its writer is made")
+            call.details = labelled(call.details, self.blob.key_name)
+            return await self.blob.committing(call_with_condition(route, call))
         finally:
             self.close()
 
 
 class PartWriter(Stream):
-    def __init__(self, route: Route, key: bytes, upload_id: str, number: int, size_hint: int, md5: bool) -> None:
-        super().__init__(route, key, size_hint, md5)
+    def __init__(
+        self, route: Route, key: bytes, upload_id: str, number: int, details: Details, size_hint: int, md5: bool
+    ) -> None:
+        super().__init__(route, key, details, size_hint, md5)
         self._upload_id = upload_id
         self._number = number
 
     async def commit(self, attributes: dict[str, bytes] | None = None, *, etag: str | None = None) -> Part:
         try:
-            if etag and not re.fullmatch("[0-9a-f]{32}", etag):
+            if etag and not PART_ETAG.fullmatch(etag):
                 raise refusal(Code.INVALID_ARGUMENT, "a part's ETag is 32 hexadecimal digits")
             _, run = await self.finish(0)
             etag = etag or (await self.md5()).hex()

@@ -12,12 +12,13 @@ from crushstore.namespace.data import reader
 from crushstore.namespace.editing.draft import Draft
 from crushstore.namespace.editing.pending import Chunk
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import MAX_RUNS, Content, Span, chunk_pieces, clip, joined
+from crushstore.namespace.model.content import MAX_RUNS, Content, Span, by_window, chunk_pieces, clip, joined
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Change, Run
 
 _LIVE_SHARE = 0.75  # Of a chunk, at least. So a file's chunks take at most 4/3 of its bytes.
 _GAP_TIMES = 16  # Near the limit of runs, a hole is filled if it is at most this many times the bytes after it.
+_BODY_SLACK_BYTES = 256
 _ATTEMPTS = 3  # Against other writers.
 _KNOWN_SIZES = 1024
 _BATCH_WINDOWS = 8  # In one commit. No more are put together at one flush, unless the file nears its limit of runs.
@@ -31,14 +32,6 @@ def _live(runs: Iterable[Run]) -> Live:
         for offset, index, _, length in chunk_pieces(run):
             live.setdefault((run.blob, index), []).append((offset, offset + length))
     return live
-
-
-def _by_window(spans: list[Span], window: int) -> list[list[Span]]:
-    groups: dict[int, list[Span]] = {}
-    for start, end in spans:
-        for low in range(start - start % window, end, window):
-            groups.setdefault(low, []).append((max(start, low), min(end, low + window)))
-    return list(groups.values())
 
 
 def _too_small(live: Live, most: int) -> list[Chunk]:
@@ -88,7 +81,7 @@ class Compactor:
                     # The edits went over runs that were never seen here.
                     runs = draft.pending.content.runs
                     self._cut += [run for start in self._windows for run in runs.touching(start, start + window)]
-                spans = self._crumbs()
+                spans = self._crumbs() + self._patched_body()
                 while spans := joined(spans + await self._wasted()):
                     await self._rewrite(spans, lock_session)
                     spans = []
@@ -125,6 +118,12 @@ class Compactor:
                     plans.append(spans)
         return list(itertools.chain(*(plans if crowded else plans[:_BATCH_WINDOWS])))
 
+    def _patched_body(self) -> list[Span]:
+        """An encrypted body grows with each edit, since its shard cannot merge the pieces."""
+        head = self._draft.head
+        length = len(self._draft.pending.content.body) if head.details.seal else head.body_bytes
+        return [(0, length)] if length and head.body_bytes > length + _BODY_SLACK_BYTES + length // 32 else []
+
     async def _wasted(self) -> list[Span]:
         """What lives in the chunks that have lost too much."""
         runs = self._draft.pending.content.runs
@@ -137,9 +136,11 @@ class Compactor:
             clips = (clip(one, one.offset + low - one.start, one.offset + high - one.start) for one in near)
             parts = [part for part in clips if part.length > 0]
             allowed = int(sum(part.length for part in parts) / _LIVE_SHARE)
+            if run.seal:
+                self._most_bytes[blob, index] = run.seal.chunk_length(run.chunk_bytes, index)
             if parts and allowed < self._most_bytes.get((blob, index), run.chunk_bytes):
                 reach = max(part.start + part.length for part in parts) - low
-                if reach > allowed or await self._is_longer((blob, index), allowed):
+                if run.seal or reach > allowed or await self._is_longer((blob, index), allowed):
                     spans += [(part.offset, part.end) for part in parts]
         return spans
 
@@ -155,7 +156,7 @@ class Compactor:
 
     async def _rewrite(self, spans: list[Span], lock_session: int) -> None:
         draft, window = self._draft, self._tuning.chunk_bytes
-        for batch in itertools.batched(_by_window(spans, window), _BATCH_WINDOWS, strict=False):
+        for batch in itertools.batched(by_window(spans, window), _BATCH_WINDOWS, strict=False):
             for group in batch:
                 content, start = draft.pending.content, group[0][0]
                 runs = [clip(run, *span) for span in group for run in content.runs.touching(*span)]

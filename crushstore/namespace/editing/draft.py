@@ -3,8 +3,10 @@
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.calls.editing import FlushFile, ShrinkFile
 from crushstore.namespace.calls.files import KeyCall
+from crushstore.namespace.data.sealing import opened, seal_edits
 from crushstore.namespace.editing.anchor import Anchor
 from crushstore.namespace.editing.pending import Pending
+from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, Signal
 from crushstore.namespace.model.records import Change, Found, Head
 from crushstore.namespace.routing.holds import Hold
@@ -54,7 +56,7 @@ class Draft:
             self.failure = error if isinstance(error, Exception) else CrushstoreError("a write was interrupted")
 
     async def fetch(self) -> None:
-        found = await self.anchor.file() if self.exists else Found(self.head)
+        found = await opened(self.session, await self.anchor.file()) if self.exists else Found(self.head)
         self.pending.rebase(found)
         if self.behind or not self._is_same(found.head):
             self.outside_changes += 1
@@ -65,7 +67,9 @@ class Draft:
         head = await self.anchor.call(call)
         self._adopt(head, self._is_same(head))
 
-    async def commit(self, change: Change | None, lock_session: int, *, compacts: bool = False) -> None:
+    async def commit(
+        self, change: Change | None, lock_session: int, *, compacts: bool = False, key_name: str | None = None
+    ) -> None:
         pending, anchor = self.pending, self.anchor
         try:
             await pending.drain()
@@ -76,6 +80,10 @@ class Draft:
             raise
         edits = pending.edits
         shrinks = self.exists and not any(edit.data or edit.run for edit in edits)
+        if key_name is None:
+            key_name = key_name_for(self.head.details, anchor.route.info.settings)
+        if key_name is not None:
+            edits = await seal_edits(self.session, key_name, edits)
         call = (ShrinkFile if shrinks else FlushFile)(
             0,
             b"",
@@ -88,11 +96,14 @@ class Draft:
             None if self.exists else self.head.details,
             b"" if anchor.key[0] else anchor.name,
         )
+        call.key_name = key_name
         try:
             head, old_etag = await (pending.blob.committing(anchor.call(call)) if pending.blob else anchor.call(call))
         except MethodError as error:
             if error.code == Signal.LINKED:
                 return await self.commit(change, lock_session, compacts=compacts)
+            if error.code == Code.MUST_SEAL:
+                return await self.commit(change, lock_session, compacts=compacts, key_name=error.detail.decode())
             if error.code == Code.UPLOAD_EXPIRED or (error.code == Code.STALE and lock_session):
                 self.drop_pending()
             raise

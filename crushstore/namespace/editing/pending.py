@@ -118,12 +118,14 @@ class Pending:
     async def _write_chunk(self, key: bytes, batch: _Batch) -> None:
         if not batch:
             return
-        blob = self.blob = self.blob or Blob(self._route, key, counts=False, edits=self.head)
+        blob = self.blob = self.blob or Blob(
+            self._route, key, counts=False, edits=self.head, details=self.head.details, one_run=False
+        )
         data = batch[0][1] if len(batch) == 1 else b"".join(view for _, view in batch)
         start = await blob.add(data)
         self.chunk_sizes[blob.id, blob.count - 1] = len(data)
         for offset, view in batch:
-            self.add(Edit(offset, run=Run(offset, len(view), blob.id, start, blob.chunk_bytes)))
+            self.add(Edit(offset, run=blob.run(offset, len(view), start)))
             start += len(view)
         batch.clear()
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.paths import Prefixes
-from crushstore.namespace.model.records import FrozenRecord
+from crushstore.namespace.model.records import Details, FrozenRecord
 
 FORMAT = 1
 
@@ -51,6 +51,12 @@ class BucketSettings(FrozenRecord, frozen=True):
     day_seconds: int = 86400  # The length of a lifecycle rule's day, and of a schedule's.
     trash_seconds: int = 3 * 86400  # 0 turns the trash off.
     schedule: Schedule | None = None
+    encryption: str | None = None  # The name of the key that seals new bytes. The cluster's own has the empty name.
+
+
+def key_name_for(details: Details, settings: BucketSettings) -> str | None:
+    """The key for a file's new bytes, if they need one. What a customer's key has sealed does not."""
+    return details.seal.key if details.seal else None if details.encrypted else settings.encryption
 
 
 class Snapshot(FrozenRecord, frozen=True):

@@ -24,6 +24,7 @@ class Code(StrEnum):
     RETAINED = "Retained"  # Retention or a legal hold forbids it.
     NO_OBJECT_LOCK = "NoObjectLock"  # Retention or a legal hold in a bucket without object lock.
     ENCRYPTED = "Encrypted"
+    MUST_SEAL = "MustSeal"  # The library answers it. `detail` is the name of the key.
     NO_SUCH_UPLOAD = "NoSuchUpload"
     INVALID_PART = "InvalidPart"
     INVALID_PART_ORDER = "InvalidPartOrder"

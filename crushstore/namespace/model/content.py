@@ -27,7 +27,17 @@ def clip(run: Run, start: int, end: int) -> Run:
 
 
 def _continues(last: Run, run: Run) -> bool:
+    if last.seal != run.seal and not (last.seal and run.seal and last.seal.key == run.seal.key):
+        return False
     return (last.end, last.start + last.length, last.blob, last.claim) == (run.offset, run.start, run.blob, run.claim)
+
+
+def by_window(spans: list[Span], window: int) -> list[list[Span]]:
+    groups: dict[int, list[Span]] = {}
+    for start, end in spans:
+        for low in range(start - start % window, end, window):
+            groups.setdefault(low, []).append((max(start, low), min(end, low + window)))
+    return list(groups.values())
 
 
 def chunk_pieces(run: Run) -> Iterator[tuple[int, int, int, int]]:
@@ -119,7 +129,7 @@ class Runs:
         index = bisect_left(runs, run.offset, key=_offset)
         last = runs[index - 1] if index else None
         if last and _continues(last, run):
-            runs[index - 1] = msgspec.structs.replace(last, length=last.length + run.length)
+            runs[index - 1] = msgspec.structs.replace(last, length=last.length + run.length, seal=run.seal)
         else:
             runs.insert(index, run)
         page.stored, page.offset = None, runs[0].offset

@@ -38,9 +38,16 @@ class Posix(Record):
     xattrs: dict[bytes, bytes] = {}
 
 
+class Seal(FrozenRecord, frozen=True):
+    """The file is encrypted with one of the cluster's keys, and its inline body is a list of pieces."""
+
+    key: str  # Its name.
+    partly: bool = False  # It still has bytes from when it was clear.
+
+
 class BriefDetails(Record):
     owner: str = ADMIN
-    encrypted: bool = False  # The bytes are ciphertext, which only a reader that asks for it gets.
+    encrypted: bool = False  # With a customer's key. Only a reader that asks gets the ciphertext.
 
 
 class Details(BriefDetails):
@@ -53,6 +60,15 @@ class Details(BriefDetails):
     tags: dict[str, str] = {}
     retention: Retention | None = None
     legal_hold: bool | None = None  # None: never set.
+    seal: Seal | None = None
+
+
+class RunSeal(FrozenRecord, frozen=True):
+    key: int  # Its number.
+    end: int  # Where in the blob the run's last chunk ends. A chunk's last segment cannot be read without that.
+
+    def chunk_length(self, chunk_bytes: int, index: int) -> int:
+        return min(chunk_bytes, self.end - index * chunk_bytes)
 
 
 class Run(FrozenRecord, frozen=True):
@@ -66,6 +82,7 @@ class Run(FrozenRecord, frozen=True):
     layout: int = 0  # 0: each chunk is one replicated object.
     claim: bytes = b""  # What keeps the chunks for this file. Their writer's claim is the empty one.
     born: int = 0  # At most the number of snapshots that the bucket had taken when a head first named it.
+    seal: RunSeal | None = None
 
     @property
     def end(self) -> int:
@@ -135,13 +152,17 @@ class Head(Brief):
     def is_inline(self) -> bool:
         """Whether the body under this very key is the whole file, in the clear."""
         elsewhere = self.runs or self.pages or self.link or self.links
-        return 0 < self.size == self.body_bytes and not (elsewhere or self.details.encrypted)
+        return 0 < self.size == self.body_bytes and not (elsewhere or self.details.encrypted or self.details.seal)
 
 
 class Found(Record):
     head: Head
     body: bytes = b""
     pages: dict[int, bytes] = {}  # Each is an encoded list of runs.
+
+
+class Opened(Found):
+    """An encrypted file whose body has been made clear. It never goes back to a shard."""
 
 
 class Condition(FrozenRecord, frozen=True):

@@ -13,6 +13,7 @@ from crushstore.namespace.calls.moves import Fence, Parcel, ReadParcels, Verdict
 from crushstore.namespace.data.blobs import Blob
 from crushstore.namespace.data.copies import Claims, can_share
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.sealing import opened, seal_body
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.bucket_records import BucketInfo
@@ -148,11 +149,13 @@ class _Names:
             claims = copies.enter_context(closing(Claims(route, parcel.key)))
             body, runs = file.body, await claims.add(reader.content.runs.touching(0, END))
         else:
-            stream = copies.enter_context(closing(Stream(route, parcel.key, file.head.size, False)))
-            async with aclosing(reader.stream()) as pieces:
+            stream = copies.enter_context(closing(Stream(route, parcel.key, file.head.details, file.head.size, False)))
+            async with aclosing(Reader(route, parcel.key, await opened(route.session, file)).stream()) as pieces:
                 async for piece in pieces:
                     await stream.write(piece)
             data, run = await stream.finish(route.session.tuning.inline_bytes)
+            if seal := file.head.details.seal:
+                data = await seal_body(route.session, seal.key, data)
             body, runs = bytes(data), [run] if run else []
             blobs += [stream.blob] if run else []
         details = replace(file.head.details, retention=None, legal_hold=None)

@@ -1,6 +1,6 @@
 """Follows a hard link's head to the shared head that it points to."""
 
-import functools
+from typing import cast
 
 import msgspec
 
@@ -9,6 +9,7 @@ from crushstore.namespace.calls.editing import DropLink
 from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, KeyCall, PutFile, UpdateHead
 from crushstore.namespace.calls.uploads import CompleteUpload
 from crushstore.namespace.model.codes import Code, Signal, refusal
+from crushstore.namespace.model.metadata import inherited
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.records import Change, Condition, Found, Head
 from crushstore.namespace.routing.route import Route
@@ -71,25 +72,32 @@ def _pointer(error: MethodError) -> Head:
 
 
 async def call_with_condition[Result](route: Route, call: KeyCall[Result]) -> Result:
-    """A hard link's shard cannot see the file, so its condition is checked here and becomes one on the file's id."""
-    send = functools.partial(route.call, call)
-    if not isinstance(call, PutFile | DeleteFile | CompleteUpload | UpdateHead) or call.condition is None:
-        return await send()
-    condition = call.condition
-    while True:
-        try:
-            return await send()
-        except MethodError as error:
-            if error.code == Code.STALE and call.condition is not condition:
-                call.condition = condition
-                continue
-            name = _pointer(error)
-            if call.condition is not condition or not condition.needs_content:
-                raise
-        shared = await shared_head(route, name)
-        if shared is None or not condition.matches(shared):
-            raise refusal(Code.PRECONDITION_FAILED, f"{call.key.decode()} is not as the condition requires")
-        call.condition = Condition(file_id=name.file_id)
+    """A hard link's shard cannot see the file, so its condition is checked here and becomes one on the file's id.
+
+    What replaces the link gets the file's owner and mode here too.
+    """
+    try:
+        return await route.call(call)
+    except MethodError as error:
+        name, on_id = _pointer(error), msgspec.structs.replace(call)
+        if not isinstance(on_id, PutFile | DeleteFile | CompleteUpload | UpdateHead):
+            raise
+        condition = on_id.condition
+        if not (isinstance(on_id, PutFile | CompleteUpload) or (condition and condition.needs_content)):
+            raise
+    shared = await shared_head(route, name)
+    if condition and (shared is None or not condition.matches(shared)):
+        raise refusal(Code.PRECONDITION_FAILED, f"{call.key.decode()} is not as the condition requires")
+    on_id.condition = Condition(file_id=name.file_id)
+    if shared and isinstance(on_id, PutFile | CompleteUpload) and (details := on_id.details) and not details.posix:
+        posix = inherited(shared.details.posix, details.metadata, route.client.environment.time_ns())
+        on_id.details = msgspec.structs.replace(details, posix=posix)
+    try:
+        return await route.call(cast(KeyCall[Result], on_id))
+    except MethodError as error:
+        if error.code != Code.STALE:
+            raise
+    return await call_with_condition(route, call)
 
 
 async def update(route: Route, key: bytes, change: Change, version: str | None, condition: Condition | None) -> Head:

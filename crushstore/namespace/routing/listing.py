@@ -102,7 +102,7 @@ async def list_files(route: Route, prefix: str, delimiter: str, after: str, limi
 async def list_briefly(route: Route, prefix: str, delimiter: str, after: str, limit: int) -> Listing[Brief]:
     rows, more = await _file_rows(route, prefix, delimiter, after, limit)
     heads: Sequence[Brief] = [_decode_brief(value) for _, value in rows if value]
-    if [head for head in heads if head.link or head.details.encrypted]:
+    if [head for head in heads if head.link or head.details.encrypted or not head.size]:
         heads = await _heads(route, rows)
     return _listing(rows, more, heads)
 

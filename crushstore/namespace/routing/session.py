@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from crushstore.client import Client
+from crushstore.encryption.keys import Keys
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.catalogs import GetBucket
 from crushstore.namespace.calls.moves import MoveId
@@ -77,6 +78,7 @@ class Session:
         self.client = client
         self.actor = actor  # Of a bucket that was given none. None for the cluster's own work.
         self.tuning = tuning
+        self.keys = Keys(client)
         self.holds = Holds(client, tuning.lock_seconds)
         self.tables: dict[str, Table] = {}
         self.write_slots = asyncio.Semaphore(tuning.total_chunks)

@@ -1,7 +1,6 @@
 """Encryption with the client's own key (SSE-C).
 
-Each part is cut into segments that are sealed with AES-256-GCM, so a range needs only its own segments. A segment is
-its nonce, its ciphertext and its tag. The tag covers the part's number, the segment's index and whether it is the last.
+Each part is sealed in the library's segments. A tag covers the part's number, the index and whether it is the last.
 The file's key is derived from the client's key and a salt. Only the salt and a check value are stored.
 """
 
@@ -13,8 +12,18 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from hashlib import md5
 from ipaddress import ip_address
+from random import SystemRandom
 
-from crushstore.errors import DAMAGED, MethodError
+from crushstore.encryption import segments
+from crushstore.encryption.segments import (
+    SEALED_BYTES,
+    SEGMENT_BYTES,
+    Label,
+    derive,
+    sealed_size,
+    sealed_span,
+    segments_in,
+)
 from crushstore.namespace.model.records import Details
 from gateway.http.messages import Piece
 from gateway.s3.body.checksums import decode_base64
@@ -23,9 +32,7 @@ from gateway.s3.request import S3Request
 
 ReadRange = Callable[[int, int], AsyncGenerator[Piece]]
 
-SEGMENT_BYTES = 64 << 10
-NONCE_BYTES = 12
-SEALED_BYTES = NONCE_BYTES + SEGMENT_BYTES + 16
+_RANDOM = SystemRandom()
 SALT_BYTES = 32
 FORMAT = b"\x01"
 ATTRIBUTE = "encryption"  # FORMAT, the salt and the check value.
@@ -33,77 +40,47 @@ HEADER = "x-amz-server-side-encryption-customer-"
 SOURCE_HEADER = "x-amz-copy-source-server-side-encryption-customer-"
 
 
-def _segments(size: int, each: int) -> int:
-    return max(1, -(-size // each))
-
-
-def plain_size(sealed_size: int) -> int:
-    """Of one part."""
-    return sealed_size - _segments(sealed_size, SEALED_BYTES) * (SEALED_BYTES - SEGMENT_BYTES)
-
-
-def sealed_size(size: int) -> int:
-    return size + _segments(size, SEGMENT_BYTES) * (SEALED_BYTES - SEGMENT_BYTES)
-
-
-def _label(part: int, index: int, last: bool) -> bytes:
-    return struct.pack(">IQ?", part, index, last)
+def _label(part: int, last_index: int) -> Label:
+    return lambda index: struct.pack(">IQ?", part, index, index == last_index)
 
 
 class Cipher:
     """The key of one file."""
 
     def __init__(self, customer_key: bytes, salt: bytes) -> None:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # Few gateways need its memory.
-
-        self._aead = AESGCM(hmac.digest(customer_key, b"key" + salt, "sha256"))
-        self.etag_key = hmac.digest(customer_key, b"etag" + salt, "sha256")
-        self.attribute = FORMAT + salt + hmac.digest(customer_key, b"check" + salt, "sha256")
+        self.segments = segments.Cipher(derive(customer_key, b"key" + salt))
+        self.etag_key = derive(customer_key, b"etag" + salt)
+        self.attribute = FORMAT + salt + derive(customer_key, b"check" + salt)
         self.headers = {f"{HEADER}algorithm": "AES256", f"{HEADER}key-MD5": _key_md5(customer_key)}
-
-    def seal(self, segment: bytes, part: int, index: int, last: bool) -> bytes:
-        nonce = os.urandom(NONCE_BYTES)
-        return nonce + self._aead.encrypt(nonce, segment, _label(part, index, last))
-
-    def _unseal(self, sealed: bytes, part: int, index: int, last: bool) -> bytes:
-        from cryptography.exceptions import InvalidTag
-
-        try:
-            return self._aead.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], _label(part, index, last))
-        except InvalidTag, ValueError:
-            raise MethodError(DAMAGED, "the encrypted file was changed after it was written") from None
 
     async def stream(
         self, read: ReadRange, parts: list[tuple[int, int]], start: int, end: int
-    ) -> AsyncGenerator[bytes]:
+    ) -> AsyncGenerator[Piece]:
         """The plain bytes from `start` to `end` of a file whose parts have these numbers and plain sizes."""
         plain_offset = sealed_offset = 0
         for number, size in parts:
             first, stop = max(start - plain_offset, 0), min(end - plain_offset, size)
             if first < stop:
-                index, count = first // SEGMENT_BYTES, _segments(size, SEGMENT_BYTES)
-                sealed_end = min(_segments(stop, SEGMENT_BYTES) * SEALED_BYTES, sealed_size(size))
-                async with aclosing(
-                    _cut(read, sealed_offset + index * SEALED_BYTES, sealed_offset + sealed_end)
-                ) as segments:
-                    async for sealed in segments:
+                index, label = first // SEGMENT_BYTES, _label(number, segments_in(size) - 1)
+                low, high = sealed_span(first, stop, size)
+                async with aclosing(_cut(read, sealed_offset + low, sealed_offset + high)) as stretches:
+                    async for sealed in stretches:
                         base = index * SEGMENT_BYTES
-                        yield self._unseal(sealed, number, index, index == count - 1)[
-                            max(first - base, 0) : stop - base
-                        ]
-                        index += 1
+                        yield self.segments.open(sealed, label, index)[max(first - base, 0) : stop - base]
+                        index += segments_in(len(sealed), SEALED_BYTES)
             plain_offset += size
             sealed_offset += sealed_size(size)
 
 
 async def _cut(read: ReadRange, start: int, end: int) -> AsyncGenerator[bytes]:
+    """Whole segments."""
     rest = b""
     async with aclosing(read(start, end)) as pieces:
         async for piece in pieces:
             data = rest + piece
             whole = len(data) - len(data) % SEALED_BYTES
-            for offset in range(0, whole, SEALED_BYTES):
-                yield data[offset : offset + SEALED_BYTES]
+            if whole:
+                yield data[:whole]
             rest = data[whole:]
     if rest:
         yield rest
@@ -124,19 +101,16 @@ class Sealer:
         """It tells nothing of the bytes, yet a part that is sent twice gets the same one."""
         return self._digest.hexdigest()[:32]
 
-    def feed(self, piece: bytes) -> bytes:
+    def feed(self, piece: bytes) -> Piece:
         self._digest.update(piece)
         # A full segment waits too, since it may turn out to be the last.
-        data, sealed = self._rest + piece, []
-        ready = (_segments(len(data), SEGMENT_BYTES) - 1) * SEGMENT_BYTES
-        for offset in range(0, ready, SEGMENT_BYTES):
-            sealed.append(self._cipher.seal(data[offset : offset + SEGMENT_BYTES], self._part, self._index, False))
-            self._index += 1
-        self._rest = data[ready:]
-        return b"".join(sealed)
+        data, first = self._rest + piece, self._index
+        ready = segments_in(len(data)) - 1
+        data, self._rest, self._index = data[: ready * SEGMENT_BYTES], data[ready * SEGMENT_BYTES :], first + ready
+        return data and self._cipher.segments.seal(data, _RANDOM, _label(self._part, -1), first)
 
-    def finish(self) -> bytes:
-        return self._cipher.seal(self._rest, self._part, self._index, True)
+    def finish(self) -> Piece:
+        return self._cipher.segments.seal(self._rest, _RANDOM, _label(self._part, self._index), self._index)
 
 
 def _key_md5(key: bytes) -> str:

@@ -4,9 +4,9 @@ import zlib
 
 import msgspec
 
+from crushstore.encryption.segments import plain_size
 from crushstore.namespace.model.records import Head
 from gateway.s3.body.checksums import Checksum
-from gateway.s3.objects.encryption import plain_size
 
 CHECKSUM = "bytes:checksum"
 PARTS = "bytes:parts"

@@ -20,6 +20,7 @@ from gateway.s3.objects import layout
 from gateway.s3.objects.encryption import SOURCE_HEADER, Cipher, cipher_of, customer_key
 from gateway.s3.objects.metadata import STORED_HEADERS, copy_metadata
 from gateway.s3.objects.preconditions import failed, is_wanted, parse_copy_range, write_condition
+from gateway.s3.objects.server_keys import new_file_headers, seal_headers
 from gateway.s3.operations import writes
 from gateway.s3.operations.multipart import prepare_part, store_part
 from gateway.s3.operations.reads import part_number, plain_bytes
@@ -99,7 +100,8 @@ async def copy_object(request: S3Request) -> Response:
         raise AccessDeniedError("Access denied: copying the source's tags needs s3:GetObjectTagging.")
     bucket, details = await writes.prepare(request, copied_tags)
     if not _replaces(request, "metadata"):
-        changes = algorithm or original.cipher or customer_key(request) or "x-amz-storage-class" in request.headers
+        rekeys = original.cipher or customer_key(request) or details.seal
+        changes = algorithm or rekeys or "x-amz-storage-class" in request.headers
         if original.is_target and not changes:
             raise S3Error("InvalidRequest", "A copy of an object onto itself must change its metadata or encryption.")
         for name in STORED_HEADERS:
@@ -122,6 +124,7 @@ async def copy_object(request: S3Request) -> Response:
             async with request.service.transfers.turn(request.http.connection, size):
                 written = await bucket.copy_from(original.reader, request.key, details, condition=condition)
             headers = writes.written_headers(bucket.info, request.key, written, size, details)
+            headers |= new_file_headers(details, bucket.info)
     return xml_response(
         "CopyObjectResult",
         leaves(ETag=f'"{written.etag}"', LastModified=iso_seconds(written.modified_ns // SECOND_NS)),
@@ -143,7 +146,7 @@ async def upload_part_copy(request: S3Request) -> Response:
         if original.cipher or cipher:
             part, headers = await store_part(request, source, bucket, upload, cipher)
         else:
-            attributes, headers = await source.checksum_attribute(), {}
+            attributes, headers = await source.checksum_attribute(), seal_headers(upload.details)
             async with request.service.transfers.turn(request.http.connection, source.size):
                 part = await bucket.uploads.copy_part(
                     original.reader, request.key, upload.id, part_number(request), start, end, attributes

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import msgspec
 
+from crushstore.access import AccessDeniedError
+from crushstore.encryption.segments import plain_size
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import BucketInfo
@@ -21,8 +23,9 @@ from gateway.s3.body.payload import MAX_LIST_DOCUMENT_BYTES, Source, file_payloa
 from gateway.s3.documents import Node, branch, leaf, leaves, malformed, parse_xml, person, xml_response
 from gateway.s3.errors import S3Error
 from gateway.s3.objects import layout
-from gateway.s3.objects.encryption import Cipher, cipher_of, customer_key, new_cipher, plain_size
+from gateway.s3.objects.encryption import Cipher, cipher_of, customer_key, new_cipher
 from gateway.s3.objects.preconditions import bare_etag, write_condition
+from gateway.s3.objects.server_keys import seal_headers
 from gateway.s3.operations import lifecycle, writes
 from gateway.s3.operations.reads import MAX_PARTS, part_number
 from gateway.s3.request import S3Request
@@ -73,13 +76,22 @@ async def create_multipart_upload(request: S3Request) -> Response:
     return xml_response(
         "InitiateMultipartUploadResult",
         leaves(Bucket=bucket.name, Key=request.key, UploadId=upload.id),
-        headers=headers | lifecycle.abort_headers(bucket.info, upload),
+        headers=headers | seal_headers(upload.details) | lifecycle.abort_headers(bucket.info, upload),
     )
 
 
 async def _bucket_for_upload(request: S3Request) -> Bucket:
     request.learned["s3:objectcreationoperation"] = "true" if request.http.method == "POST" else "false"
-    return await request.bucket_for("s3:PutObject", request.key)
+    try:
+        return await request.bucket_for("s3:PutObject", request.key)
+    except AccessDeniedError as denied:
+        # Only the request that began the upload names its key, so a policy that demands one must see that.
+        try:
+            upload = await (await request.settled_bucket(None)).uploads.get(request.key, request.query["uploadId"])
+        except MethodError:
+            raise denied from None
+        request.learned |= {f"s3:{name}": value for name, value in seal_headers(upload.details).items()}
+        return await request.bucket_for("s3:PutObject", request.key)
 
 
 async def prepare_part(request: S3Request, source: Source) -> tuple[Bucket, Upload, Cipher | None]:
@@ -99,13 +111,15 @@ async def store_part(
     key, number = request.key, part_number(request)
     size = writes.stored_size(source, cipher)
     async with (
-        bucket.uploads.part_writer(key, upload.id, number, size_hint=size, md5=not cipher) as writer,
+        bucket.uploads.part_writer(
+            key, upload.id, number, size_hint=size, md5=not cipher, details=upload.details
+        ) as writer,
         request.service.transfers.turn(request.http.connection, source.size, writer),
     ):
         etag = await writes.pour(source, writer, cipher, number)
         attributes = {layout.CHECKSUM: layout.encode_checksum(source.checksum)} if source.checksum else {}
         part = await writer.commit(attributes, etag=etag)
-    return part, dict(cipher.headers) if cipher else {}
+    return part, dict(cipher.headers) if cipher else seal_headers(upload.details)
 
 
 async def upload_part(request: S3Request) -> Response:
@@ -274,9 +288,10 @@ async def complete_multipart_upload(request: S3Request) -> Response:
         written, size, details = await _completed_before(request, bucket, named)
     checksum = layout.checksum_in(details.attributes)
     cipher = cipher_of(request, details) if customer_key(request) else None
+    encryption = cipher.headers if cipher else seal_headers(details)
     return xml_response(
         "CompleteMultipartUploadResult",
         leaves(Location=request.url_of(key), Bucket=bucket.name, Key=key, ETag=f'"{written.etag}"'),
         checksum.element + leaf("ChecksumType", checksum.kind) if checksum else "",
-        headers=writes.written_headers(bucket.info, key, written, size, details) | (cipher.headers if cipher else {}),
+        headers=writes.written_headers(bucket.info, key, written, size, details) | encryption,
     )

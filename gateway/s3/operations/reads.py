@@ -19,6 +19,7 @@ from gateway.s3.objects import layout
 from gateway.s3.objects.encryption import Cipher, cipher_of
 from gateway.s3.objects.metadata import STORED_HEADERS, header_value, metadata_headers
 from gateway.s3.objects.preconditions import is_wanted, parse_range, range_still_applies
+from gateway.s3.objects.server_keys import asks_for_key, seal_headers
 from gateway.s3.objects.versions import version_header
 from gateway.s3.operations import lifecycle, object_lock
 from gateway.s3.request import S3Request
@@ -53,6 +54,8 @@ def _object_headers(request: S3Request, info: BucketInfo, head: Head) -> dict[st
     }
     if details.attributes or details.metadata or details.posix:
         headers |= metadata_headers(details)
+    if details.seal:
+        headers |= seal_headers(details)
     if settings.versioning != "off":
         headers["x-amz-version-id"] = head.version
     if details.tags and allows(request, info, "s3:GetObjectTagging", request.key, head):
@@ -81,6 +84,8 @@ def _part(request: S3Request, head: Head, size: int, headers: dict[str, str]) ->
 def _select(request: S3Request, head: Head, headers: dict[str, str]) -> tuple[int, Cipher | None, int, int]:
     """Apply the request's options to `headers`. Return the status, the key, and the bytes to send."""
     asked, size, cipher = request.headers, layout.size_of(head), cipher_of(request, head.details)
+    if asks_for_key(asked):
+        raise S3Error("InvalidArgument", "A read does not name a key that the server holds.")
     if not is_wanted(asked, head):
         for name in headers.keys() - _NOT_MODIFIED_HEADERS:
             del headers[name]

@@ -8,6 +8,7 @@ from gateway.s3.errors import S3Error, not_implemented
 from gateway.s3.operations import (
     acls,
     bucket_access,
+    bucket_encryption,
     buckets,
     copies,
     cors,
@@ -83,6 +84,11 @@ _ON_BUCKET = {
         "PUT": Operation(cors.put_bucket_cors),
         "DELETE": Operation(cors.delete_bucket_cors),
     },
+    "encryption": {
+        "GET": Operation(bucket_encryption.get_bucket_encryption),
+        "PUT": Operation(bucket_encryption.put_bucket_encryption),
+        "DELETE": Operation(bucket_encryption.delete_bucket_encryption),
+    },
     "lifecycle": {
         "GET": Operation(lifecycle.get_bucket_lifecycle),
         "PUT": Operation(lifecycle.put_bucket_lifecycle),
@@ -130,7 +136,7 @@ _SOURCE = "x-amz-copy-source"
 _PREFLIGHT = Operation(cors.preflight, signed=False)
 
 _MISSING_FEATURES = (
-    *("abac", "accelerate", "analytics", "annotation", "default-storage-class", "encryption", "intelligent-tiering"),
+    *("abac", "accelerate", "analytics", "annotation", "default-storage-class", "intelligent-tiering"),
     *("inventory", "logging", "metadataAnnotationTable", "metadataConfiguration", "metadataInventoryTable"),
     *("metadataJournalTable", "metadataTable", "metrics", "notification", "part", "renameObject", "replication"),
     *("requestPayment", "restore", "select", "session", "torrent", "website"),

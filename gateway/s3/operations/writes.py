@@ -2,6 +2,7 @@
 
 from hashlib import md5
 
+from crushstore.encryption.segments import sealed_size
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.bucket_records import BucketInfo
@@ -12,9 +13,10 @@ from gateway.http import Response
 from gateway.http.transfers import SMALL_BYTES
 from gateway.s3.body.payload import Source, file_payload
 from gateway.s3.objects import layout
-from gateway.s3.objects.encryption import Cipher, Sealer, new_cipher, sealed_size
+from gateway.s3.objects.encryption import Cipher, Sealer, new_cipher
 from gateway.s3.objects.metadata import content_type_in, take_metadata
 from gateway.s3.objects.preconditions import write_condition
+from gateway.s3.objects.server_keys import new_file_headers, take_seal
 from gateway.s3.operations import acls, lifecycle, object_lock, tags
 from gateway.s3.posix import take_posix
 from gateway.s3.request import S3Request
@@ -52,7 +54,9 @@ async def prepare(request: S3Request, copied_tags: dict[str, str] | None = None)
                 request.check(info, "s3:PutObjectAcl", key)
             details.attributes[ACL] = stored
 
-    return (await request.guarded_bucket(decide))[0], details
+    bucket, _ = await request.guarded_bucket(decide)
+    take_seal(headers, details)
+    return bucket, details
 
 
 def stored_size(source: Source, cipher: Cipher | None) -> int:
@@ -92,7 +96,7 @@ async def store(
         written = await bucket.put(key, data, details, condition=condition, etag=digest.hex())
     else:
         async with (
-            bucket.writer(key, size_hint=stored_size(source, cipher), md5=not cipher) as writer,
+            bucket.writer(key, details, size_hint=stored_size(source, cipher), md5=not cipher) as writer,
             request.service.transfers.turn(request.http.connection, size, writer),
         ):
             etag = await pour(source, writer, cipher)
@@ -100,9 +104,7 @@ async def store(
                 details.attributes[layout.CHECKSUM] = layout.encode_checksum(source.checksum)
             written, size = await writer.commit(details, condition=condition, etag=etag), writer.size
     headers = written_headers(bucket.info, key, written, size, details)
-    if cipher:
-        headers |= cipher.headers
-    return written, headers
+    return written, headers | (cipher.headers if cipher else new_file_headers(details, bucket.info))
 
 
 def written_headers(info: BucketInfo, key: str, written: Written, size: int, details: Details) -> dict[str, str]:

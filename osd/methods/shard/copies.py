@@ -2,7 +2,7 @@
 
 from crushstore.namespace.calls.claims import PutCopy, PutRestored, ReserveClaims
 from crushstore.namespace.model.records import Head, Written
-from osd.methods.shard import garbage
+from osd.methods.shard import garbage, sealing
 from osd.methods.shard.files import check_put
 from osd.methods.shard.slot import Slot, enter
 from osd.methods.shard.state import Shard, shard_method
@@ -23,6 +23,7 @@ def put_copy(shard: Shard, call: PutCopy) -> Written:
     slot = enter(shard, call)
     modified_ns = (slot.versioning == "off" and call.modified_ns) or shard.stored.time_ns
     head = Head(call.file_id, call.size, call.etag, call.details, modified_ns, body_bytes=len(call.body))
+    sealing.require_sealed(slot, call.details, call.details.seal is not None)
     old = check_put(slot, head, call.condition)
     garbage.consume(shard, slot.suffix, call.runs)
     head.body = slot.store(call.body) if call.body else 0

@@ -12,7 +12,7 @@ from crushstore.namespace.model.content import END, MAX_RUNS, Content, Runs
 from crushstore.namespace.model.locks import blocking_lock, with_lock
 from crushstore.namespace.model.metadata import still_true
 from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, NULL_VERSION, Details, Head
-from osd.methods.shard import garbage, rules
+from osd.methods.shard import garbage, rules, sealing
 from osd.methods.shard.slot import Caused, Slot, enter
 from osd.methods.shard.state import Shard, encode, shard_method
 
@@ -46,7 +46,7 @@ def _renew_details(slot: Slot, new: Head, call: FlushFile, content: Content) -> 
         details.posix = msgspec.structs.replace(details.posix, mtime_ns=new.modified_ns, ctime_ns=new.modified_ns)
     if call.change:
         new.details = rules.changed_details(slot, details, call.change)
-    if len(content.body) == content.size and not len(content.runs):
+    if len(content.body) == content.size and not len(content.runs) and not (details.seal and content.body):
         new.etag = hashlib.md5(content.body, usedforsecurity=False).hexdigest()
     else:
         # The suffix tells S3 tools that this is not the MD5 of the file.
@@ -91,7 +91,12 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
         edit.run = edit.run and slot.newborn(edit.run)
     if not call.creates and any(edit.offset == 0 and edit.end == END for edit in call.edits):
         slot.cause, slot.path = Caused("truncate", call.actor), call.name or slot.path
-    content.apply(call.edits)
+    sealing.require_sealed(slot, old.details, call.key_name is not None)
+    if call.key_name is None:
+        details = old.details
+        content.apply(call.edits)
+    else:
+        details, content.body = sealing.flush_sealed(old, content, call, call.key_name)
     if len(content.runs) > MAX_RUNS:
         raise refusal(Code.TOO_FRAGMENTED, f"{slot} would be in more than {MAX_RUNS} pieces. Copy it to a new file")
     if shard.settings.quota_bytes is not None:
@@ -102,6 +107,7 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
         raise rules.stale(slot)
     garbage.consume(shard, slot.suffix, staged)
     new = msgspec.structs.replace(old, size=content.size, body_bytes=len(content.body), revision=old.revision + 1)
+    new.details = details
     if content.body != body:
         new.body = slot.store(content.body) if content.body else 0
     content.runs.save(new, call.page_runs, slot.store)
@@ -117,7 +123,7 @@ def flush_file(shard: Shard, call: FlushFile) -> tuple[Head, str]:
 
 @shard_method
 def shrink_file(shard: Shard, call: ShrinkFile) -> tuple[Head, str]:
-    if call.creates or any(edit.data or edit.run for edit in call.edits):
+    if call.creates or any(edit.data or edit.run or edit.piece for edit in call.edits):
         raise MethodError(BAD_CALL, "only truncations and holes shrink a file")
     return flush_file(shard, call)
 

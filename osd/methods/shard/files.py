@@ -17,10 +17,13 @@ from crushstore.namespace.calls.folders import ReleaseBlob
 from crushstore.namespace.calls.usage import GetUsage
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.garbage import ChunkRange
+from crushstore.namespace.model.metadata import inherited
 from crushstore.namespace.model.places import Places
 from crushstore.namespace.model.records import Condition, Deleted, Found, Head, Usage, Written
+from crushstore.namespace.model.sealed_body import decode_pieces, reach
+from crushstore.placement.features import Feature
 from osd.methods.dispatch import StoredObject, method
-from osd.methods.shard import garbage, rules
+from osd.methods.shard import garbage, rules, sealing
 from osd.methods.shard.kinds import BODY, HEAD, STATE, decode_head
 from osd.methods.shard.slot import Slot, enter
 from osd.methods.shard.state import UNSAVED_PUTS, Shard, State, narrow_read, shard_method
@@ -61,6 +64,12 @@ def look_up(shard: Shard, call: LookUp) -> tuple[Found | None, Head | None]:
     return slot.whole(head) if call.with_bytes else Found(head), slot.twin()
 
 
+def _inherit(slot: Slot, head: Head, old: Head, condition: Condition | None) -> None:
+    if old.link and not (condition and condition.file_id) and Feature.GATE in slot.shard.stored.features:
+        raise rules.linked(old)
+    head.details.posix = inherited(old.details.posix, head.details.metadata, head.modified_ns)
+
+
 def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: int = 0) -> Head | None:
     """Refuse `head` if it may not become the key's latest version. Return the current one."""
     old = slot.current()
@@ -68,6 +77,8 @@ def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: i
         rules.check_condition(slot, old, condition)
     if old is None:
         slot.require_hinted()
+    if old and (old.details.posix or old.link) and not head.details.posix:
+        _inherit(slot, head, old, condition)
     rules.check_size(slot, head.details)
     if head.details.retention or head.details.legal_hold is not None:
         rules.check_lockable(slot, head.details)
@@ -80,6 +91,10 @@ def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: i
 def put_file(shard: Shard, call: PutFile) -> Written:
     slot = enter(shard, call)
     size = call.run.length if call.run else len(call.body)
+    if call.details.seal:
+        size = size if call.run else reach(decode_pieces(call.body))
+    elif shard.settings.encryption is not None and not call.run and call.key[0]:
+        sealing.require_sealed(slot, call.details, False)
     head = Head(call.file_id, size, call.etag, call.details, shard.stored.time_ns)
     old = check_put(slot, head, call.condition)
     if call.run:
@@ -87,9 +102,15 @@ def put_file(shard: Shard, call: PutFile) -> Written:
         garbage.consume(shard, slot.suffix, head.runs)
     elif size:
         head.sequence = head.body = slot.store(call.body)
-        head.body_bytes = size
+        head.body_bytes = len(call.body)
     slot.install(old, head)
-    if old is None and slot.versioning == "off" and head.body % UNSAVED_PUTS and not shard.too_large:
+    if (
+        old is None
+        and slot.versioning == "off"
+        and head.body % UNSAVED_PUTS
+        and size == head.body_bytes
+        and not shard.too_large
+    ):
         shard.ledger_changed = False
     return Written(head.file_id, head.etag, head.modified_ns, head.version)
 

@@ -1,15 +1,16 @@
 """Multipart uploads. An acknowledged part refers to its chunks until the upload is completed or aborted."""
 
-import hashlib
 import itertools
 
 import msgspec
 
 from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts, PutPart
+from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.etags import multipart_etag
 from crushstore.namespace.model.garbage import unreferenced
-from crushstore.namespace.model.records import Head, Part, PartListing, Upload, Usage, Written
-from osd.methods.shard import garbage, rules
+from crushstore.namespace.model.records import Head, Part, PartListing, Seal, Upload, Usage, Written
+from osd.methods.shard import garbage, rules, sealing
 from osd.methods.shard.files import check_put
 from osd.methods.shard.kinds import HEAD_BYTES, PART, UPLOAD, decode_part, part_usage
 from osd.methods.shard.slot import Slot, enter
@@ -59,6 +60,8 @@ def create_upload(shard: Shard, call: CreateUpload) -> Upload:
     slot = enter(shard, call)
     rules.check_lockable(slot, call.details)
     rules.check_size(slot, call.details)
+    if (key_name := key_name_for(call.details, shard.settings)) is not None:
+        call.details.seal = Seal(key_name)
     upload_id = f"{shard.next_sequence():016x}{call.token:016x}"
     upload = Upload(call.key.decode(), upload_id, call.details, shard.stored.time_ns)
     shard.put(UPLOAD + _position(slot, upload_id), encode(upload))
@@ -68,7 +71,8 @@ def create_upload(shard: Shard, call: CreateUpload) -> Upload:
 @shard_method
 def put_part(shard: Shard, call: PutPart) -> Part:
     slot, part = enter(shard, call), call.part
-    _upload(slot, call.upload)
+    if _upload(slot, call.upload).details.seal and sealing.has_clear(part.runs):
+        raise refusal(Code.INVALID_ARGUMENT, "the upload is encrypted, so its parts must be written with its details")
     record = PART + _position(slot, call.upload) + part.number.to_bytes(4)
     old = decode_part(value) if (value := shard.stored.get(record)) else None
     shard.require_room(part.size - (old.size if old else 0))
@@ -115,9 +119,9 @@ def complete_upload(shard: Shard, call: CompleteUpload) -> Written:
     upload = _upload(slot, call.upload)
     parts = _parts(slot, call.upload)
     chosen = _chosen(call, parts)
-    digest = hashlib.md5(b"".join(bytes.fromhex(part.etag) for part in chosen), usedforsecurity=False)
-    size, etag = sum(part.size for part in chosen), f"{digest.hexdigest()}-{len(chosen)}"
+    size, etag = sum(part.size for part in chosen), multipart_etag([part.etag for part in chosen])
     head = Head(call.file_id, size, etag, call.details or upload.details, shard.stored.time_ns)
+    head.details.seal = upload.details.seal
     old = check_put(slot, head, call.condition, paid_bytes=size)
     _forget(slot, call.upload, parts)
     runs, offset = [], 0
