@@ -27,6 +27,11 @@ _ONE_FAULT = {"storm_seconds": 0.2, "fault_seconds": 5, "think_seconds": 0.01, "
 _WRITES_RACE_THE_MAP = {"pg_bits": 2, "monitors": 1, "clients": 3, "latency_seconds": 0.001, "sync_seconds": 0.01}
 
 
+def _overlook_lost_links(patch):
+    """A primary that sees a link break stops running requests. A guard matters most where it sees nothing."""
+    patch.set(Leader, "_cut_off", lambda leader: None)
+
+
 @mutation(_WRONG, faults=("crash", "stall"))
 def i1_reply_before_the_replicas_sync(patch):
     @patch.around(Leader, "write")
@@ -91,6 +96,8 @@ def i2_a_restart_forgets_outcomes(patch):
 
 @mutation("linearizability", faults=("long_outage",), traps=("Append",), **_ONE_FAULT)
 def i2_outcomes_expire_while_their_requests_wait(patch):
+    # As if the clients stayed connected after they gave up: a closed connection's requests do not run again.
+    patch.set(Requests, "closed", lambda requests, connection: None)
     patch.set(Requests, "waiting_clients", lambda requests: set())
 
 
@@ -114,6 +121,8 @@ def i3_members_change_within_a_term(patch):
     _WRONG, faults=("firewall", "crash", "stall"), traps=("ChangeMembers",), sync_seconds=0.015, **_ROOMY, **_BUSY
 )
 def i3_a_request_for_members_outlives_its_term(patch):
+    _overlook_lost_links(patch)
+
     @patch.around(changes, "change_members")
     def _(change_members, layout, call):
         renewed = [(pg, layout.map.terms[pg], members) for pg, _, members in call.changes]
@@ -180,11 +189,13 @@ _FAILOVERS |= {**_ROOMY, **_BUSY, "fault_seconds": 0.7}
 
 @mutation("linearizability", **_FAILOVERS)
 def i7_reads_need_no_lease(patch):
+    _overlook_lost_links(patch)
     patch.set(Leases, "held_until", lambda leases, osds, now: now + 1)
 
 
 @mutation("linearizability", **_FAILOVERS)
 def i7_leases_are_not_waited_out(patch):
+    _overlook_lost_links(patch)
     patch.set(Leases, "promised_until", lambda leases, old_primary: 0.0)
 
 

@@ -15,7 +15,7 @@ class Quotas(BucketWorkload, seeds=12):
         super().__init__(cluster)
         self.versioning = "off"
         self._quota = self.random.choice((100, 300, 1000))
-        self._keys = (f"{number % 3}/{number}" for number in itertools.count())
+        self._keys = (f"{number}/file" for number in itertools.count())
         self._stored = {}  # Sizes, of what is certainly there.
         self._offered_bytes = self._freed_bytes = 0
 
