@@ -8,10 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from crushstore.blocking import Store as connect
+    from crushstore.connecting import open_namespace as connect_async
     from crushstore.errors import CrushstoreError, MethodError, UnavailableError
     from crushstore.namespace.api import Namespace
-    from crushstore.namespace.blocking import Store as connect
-    from crushstore.namespace.blocking import open_namespace as connect_async
     from crushstore.namespace.bucket import Bucket
     from crushstore.namespace.model.bucket_records import BucketSettings, LifecycleRule
     from crushstore.namespace.model.codes import Code
@@ -40,7 +40,7 @@ _ALIASES = {"connect": "Store", "connect_async": "open_namespace"}
 _MODULES = (
     "errors",
     *(f"namespace.model.{name}" for name in ("codes", "records", "bucket_records")),
-    "namespace.blocking",
+    "blocking",
 )
 
 

@@ -35,6 +35,7 @@ class Node:
     """One inode of the kernel's."""
 
     # Most nodes are only listed, so they get no more than `__init__` sets.
+    prefix = ""  # Of the root: the folder that is mounted.
     file_id = 0  # Stays 0 for a folder that keys only imply.
     head: Head | None = None
     lookups = 0
@@ -77,7 +78,7 @@ class Node:
                 raise Refused(errno.ESTALE if self.links else errno.ENOENT)
             node, leaf = node.places[-1]
             key = leaf + key
-        return key
+        return node.prefix + key
 
     @property
     def unborn(self) -> bool:
@@ -123,7 +124,10 @@ def implied_inode(key: str) -> int:
 class Nodes:
     """A node lasts while the kernel knows it, it is open, it has changes to store, or a node lies under it."""
 
-    def __init__(self, uid: int, gid: int, created_ns: int, monotonic: Callable[[], float]) -> None:
+    def __init__(
+        self, uid: int, gid: int, created_ns: int, monotonic: Callable[[], float], *, owns_all: bool = False
+    ) -> None:
+        self._owns_all = owns_all
         self._owner = uid, gid
         self._created_ns = created_ns
         self._monotonic = monotonic
@@ -138,11 +142,14 @@ class Nodes:
         """What came in another way belongs to whoever mounts, unless its metadata says otherwise."""
         posix = head.details.posix if head else None
         if posix and stat.S_ISDIR(posix.mode) == is_folder:
-            return posix
+            return self._owned(posix)
         time_ns = head.modified_ns if head else self._created_ns
         mode = stat.S_IFDIR | 0o755 if is_folder else stat.S_IFREG | 0o644
         posix = Posix(mode, *self._owner, time_ns, time_ns, time_ns)
-        return with_metadata(posix, head.details.metadata) if head and head.details.metadata else posix
+        return self._owned(with_metadata(posix, head.details.metadata)) if head and head.details.metadata else posix
+
+    def _owned(self, posix: Posix) -> Posix:
+        return replace(posix, uid=self._owner[0], gid=self._owner[1]) if self._owns_all else posix
 
     def take_head(self, node: Node, head: Head | None) -> None:
         node.checked = self._monotonic()

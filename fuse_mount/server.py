@@ -29,9 +29,10 @@ def _ending(request: Request) -> NoReturn:
 
 
 class Server:
-    def __init__(self, bucket: Bucket, channel: Channel) -> None:
+    def __init__(self, bucket: Bucket, channel: Channel, prefix: str = "", *, owns_all: bool = False) -> None:
+        """`prefix` is the folder to show. With `owns_all`, every file shows as the mounting user's."""
         self._channel = channel
-        tree = self._tree = Tree(bucket, channel)
+        tree = self._tree = Tree(bucket, channel, prefix, owns_all)
         self._handles: dict[int, Handle] = {}
         self._locks = Locks(tree, self._handles)
         lookup = Lookup(tree)

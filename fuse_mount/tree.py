@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from contextlib import suppress
 
 from crushstore.errors import NOT_UPGRADED, CrushstoreError, MethodError
@@ -12,6 +13,7 @@ from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.read_ahead import Budget
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Change, Condition, Details, Head
+from crushstore.namespace.routing.tuning import Tuning
 from crushstore.namespace.tree import head_or_none, keep_folder
 from fuse_mount.gate import Gate
 from fuse_mount.kernel.channel import Channel
@@ -46,12 +48,13 @@ def entry_of(node: Node) -> bytes:
 class Tree:
     """A caller is inside `gate` while it uses a key. It takes a node's turn after that, never before."""
 
-    def __init__(self, bucket: Bucket, channel: Channel) -> None:
+    def __init__(self, bucket: Bucket, channel: Channel, prefix: str, owns_all: bool) -> None:
         self.bucket = bucket
         self.channel = channel
-        self.monotonic = bucket.client.environment.monotonic
-        self.time_ns = bucket.client.environment.time_ns
-        self.nodes = Nodes(os.getuid(), os.getgid(), bucket.info.created_ns, self.monotonic)
+        self.monotonic = time.monotonic
+        self.time_ns = time.time_ns
+        self.nodes = Nodes(os.getuid(), os.getgid(), bucket.info.created_ns, self.monotonic, owns_all=owns_all)
+        self.nodes.root.prefix = prefix
         self.gate = Gate()
         self.opened: set[Node] = set()
         self.room = Room(bucket, self.opened, self.monotonic)
@@ -63,7 +66,7 @@ class Tree:
         self.nodes.change(node, mtime_ns=now_ns, ctime_ns=now_ns)
 
     def attach(self, node: Node, file: OpenFile) -> None:
-        node.file = BufferedFile(file, self.bucket.session.tuning.chunk_bytes, self._writes, self._reads)
+        node.file = BufferedFile(file, Tuning().chunk_bytes, self._writes, self._reads)
         node.outside_changes = file.outside_changes
         self.opened.add(node)
         self.nodes.take_head(node, file.head)
@@ -108,11 +111,19 @@ class Tree:
         self.nodes.unsaved.pop(node, None)
         self.nodes.drop_if_unused(node)
 
+    async def _root(self, change: Change | None = None) -> Head | None:
+        if not (prefix := self.nodes.root.prefix):
+            return await self.bucket.root(change)
+        if change is None:
+            return await head_or_none(self.bucket, prefix)
+        await keep_folder(self.bucket, prefix[:-1])
+        return await self.bucket.update(prefix, change)
+
     async def refresh(self, node: Node) -> None:
         """See what others have done to it. An open file that has lost its name stays as it was."""
         async with node.turn:
             if node is self.nodes.root:
-                self.nodes.take_others_head(node, await self.bucket.root())
+                self.nodes.take_others_head(node, await self._root())
             elif node.file:
                 try:
                     await self.open(node)
@@ -215,7 +226,7 @@ class Tree:
         if node.file:
             head = await self._flush(node, node.file, change)
         elif node is self.nodes.root:
-            head = await self.bucket.root(change)
+            head = await self._root(change)
         else:
             await self.give_head(node)
             try:

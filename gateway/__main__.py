@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import functools
 import gc
 import importlib
 import logging
@@ -11,6 +12,7 @@ import signal
 import socket
 import ssl
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from crushstore.host.config import EXIT_DO_NOT_RESTART, HEARTBEAT_SECONDS
 from crushstore.host.folder import Folder, find
 from crushstore.host.gateway_counters import GatewayCounters, counters_path
 from crushstore.namespace.api import Namespace
+from crushstore.namespace.model.bucket_records import User
 from gateway.http import Application, Request, Response
 from gateway.http.limits import Limits
 from gateway.http.server import Server
@@ -77,6 +80,11 @@ def _lazy_webhdfs(namespace: Namespace, folder: Folder, transfers: Transfers) ->
     return answer
 
 
+def _lazy_logins(namespace: Namespace) -> Callable[[Request, User], Awaitable[Response]]:
+    load = functools.cache(lambda: importlib.import_module("gateway.logins").Logins(namespace))
+    return lambda request, user: load().upgrade(request, user)
+
+
 def _replace(path: Path, data: bytes) -> None:
     with suppress(OSError):  # A full disk must not stop the gateway.
         path.with_suffix(".new").write_bytes(data)
@@ -110,7 +118,9 @@ async def _run(arguments: argparse.Namespace) -> None:
         server, transfers = Server(_limits()), Transfers()
         domains = tuple(sorted({"localhost", *map(str.lower, arguments.domain)}, key=len, reverse=True))
         await server.listen(
-            socket.socket(fileno=arguments.s3_fd), S3(Service(namespace, transfers, domains)).answer, tls
+            socket.socket(fileno=arguments.s3_fd),
+            S3(Service(namespace, transfers, domains), _lazy_logins(namespace)).answer,
+            tls,
         )
         if arguments.webhdfs_fd is not None:
             webhdfs = _lazy_webhdfs(namespace, folder, transfers)

@@ -126,6 +126,38 @@ def allows(
     return _granted(rules, grants, user, FILE_PERMISSIONS[action])
 
 
+def allows_under(
+    caller: Caller,
+    info: BucketInfo,
+    action: str,
+    prefix: str,
+    facts: Facts | None = None,
+    *,
+    own_files_only: bool = False,
+) -> bool:
+    """True only if `allows` would be for every key under `prefix`, whatever file is there. False proves nothing.
+
+    `own_files_only` leaves out the files that the bucket's owner, and so the policy, has no say over.
+    """
+    identity, rules = caller.identity, rules_of(info)
+    if identity and identity.limits and not permits(identity.limits, info.name, action, prefix, ""):
+        return False
+    if action in FILE_PERMISSIONS and not (own_files_only or rules.team or rules.ownership == OWNER_ENFORCED):
+        return False
+    verdict = None
+    if rules.policy:
+        resource, known = f"{ARN_PREFIX}{info.name}/{prefix}", caller.facts() | dict(facts or {})
+        verdict = rules.policy.verdict_under(principals_of(identity), action, resource, known)
+        if verdict and rules.policy.public and rules.block.restrict_public_buckets:
+            verdict = None
+    return caller.user == info.owner if verdict is None else verdict
+
+
+def for_version(action: str) -> str:
+    """The action that a policy must allow when the request names a version."""
+    return action if action.endswith(("Retention", "LegalHold")) else action.replace("Object", "ObjectVersion")
+
+
 def _granted(rules: Rules, grants: Grants, user: str | None, permission: str | None) -> bool:
     return permission is not None and any(
         grant.permission in (permission, "FULL_CONTROL")

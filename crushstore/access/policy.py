@@ -135,10 +135,20 @@ class Statement:
             all(map(is_alike, self._resources)) and not any(each.is_about_tags for each in self._conditions)
         )
 
+    def concerns(self, principals: list[str], action: str) -> bool:
+        return action in self._actions and any(name in self.principals for name in principals) != self._other_users
+
+    def covers_all_under(self, resource: str, facts: Facts) -> bool:
+        """A pattern that ends in a star matches whatever follows a text that it matches."""
+        return (
+            not self._other_resources
+            and any(pattern.endswith("*") and like(resource, pattern, facts) for pattern in self._resources)
+            and all(condition.holds(facts) and not condition.is_about_tags for condition in self._conditions)
+        )
+
     def applies(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool:
         return (
-            action in self._actions
-            and any(name in self.principals for name in principals) != self._other_users
+            self.concerns(principals, action)
             and any(like(resource, pattern, facts) for pattern in self._resources) != self._other_resources
             and all(condition.holds(facts) for condition in self._conditions)
         )
@@ -162,3 +172,10 @@ class Policy:
         action = action.lower()
         effects = [each.allows for each in self.statements if each.applies(principals, action, resource, facts)]
         return all(effects) if effects else None
+
+    def verdict_under(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool | None:
+        """For all that begins with `resource`: False if any of it may be denied, else True if all is allowed."""
+        concerned = [each for each in self.statements if each.concerns(principals, action.lower())]
+        if not all(each.allows for each in concerned):
+            return False
+        return any(each.covers_all_under(resource, facts) for each in concerned) or None

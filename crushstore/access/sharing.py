@@ -43,13 +43,12 @@ async def _change_shares(bucket: Bucket, change: Callable[[list[Share]], list[Sh
 
 async def share(namespace: Namespace, bucket: Bucket, prefix: str, name: str, *, write: bool = False) -> None:
     """Let a user or a group read a folder, or write it too. This replaces the share that they had of it."""
-    require_feature(namespace.client.map.features, Feature.TEAMS, "a share")
-    is_user = await namespace.users.by_name(name) is not None
-    if not is_user and name not in await namespace.users.groups():
+    require_feature(namespace.features, Feature.TEAMS, "a share")
+    if (kind := await namespace.kind_of(name)) is None:
         raise refusal(Code.NO_SUCH_USER, f"there is no user or group {name[:80]}. See: crushstore user list")
     if name == bucket.info.owner:
         raise refusal(Code.INVALID_ARGUMENT, f"{name} owns {bucket.name}, and has every right to it already")
-    new = Share(_as_folder(prefix), name, not is_user, write)
+    new = Share(_as_folder(prefix), name, kind == "group", write)
     await _change_shares(bucket, lambda shares: [*(old for old in shares if old[:2] != new[:2]), new])
 
 

@@ -28,6 +28,8 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("locate", "crushstore.cli.files.locate:locate", "Show each step from a name to its OSDs."),
     ],
     "People": [
+        ("login", "crushstore.cli.access.login:login", "Use a cluster from this machine, with your own key."),
+        ("logout", "crushstore.cli.access.login:logout", "Forget that key."),
         ("user", "crushstore.cli.access.users:user", "Add, list and remove users, and change their keys."),
         ("group", "crushstore.cli.access.shares:group", "Name a set of users."),
         ("share", "crushstore.cli.access.shares:share", "Share a bucket or a folder, and see who can read it."),

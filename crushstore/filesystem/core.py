@@ -15,7 +15,7 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike
 
-from crushstore import folder
+from crushstore.connecting import open_namespace
 from crushstore.filesystem import moving
 from crushstore.filesystem.files import BLOCK_BYTES, AsyncCrushFile, CrushFile, Packed, begin_upload
 from crushstore.filesystem.moving import Paths
@@ -74,7 +74,7 @@ class CrushFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     async def _connect(self) -> Namespace:
         try:
-            return Namespace(await folder.connect(self._folder.path))
+            return await open_namespace(self._folder.path)
         except BaseException:
             self._connecting = None
             raise

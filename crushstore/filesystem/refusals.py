@@ -19,6 +19,7 @@ _NUMBERS: dict[str, int] = {
     Code.STALE: errno.EEXIST,
     Code.LOCKED: errno.EBUSY,
     Code.RETAINED: errno.EPERM,
+    Code.ACCESS_DENIED: errno.EACCES,
     Code.ENCRYPTED: errno.EACCES,
     Code.QUOTA_EXCEEDED: errno.EDQUOT,
     Code.KEY_TOO_LONG: errno.ENAMETOOLONG,

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 
 FOLDER_FORMAT = 1
 CONFIG_NAME = "crushstore.json"
+LOGIN_NAME = "login.json"  # In its place, in a folder that is logged in to a gateway.
 DEFAULT_PORT = 9000
 EVERY_ADDRESS = ("0.0.0.0", "::")
 REGION = "us-east-1"
+LOGIN_PATH = "/-/login"  # On the S3 port. No bucket can have this name.
 WEBHDFS_TOKEN_PATH = "/oauth2/token"
 # A daemon that exits with this is not restarted, and its last line on stderr says why. It is EX_CONFIG.
 EXIT_DO_NOT_RESTART = 78

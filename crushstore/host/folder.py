@@ -12,6 +12,7 @@ from crushstore.host import locks
 from crushstore.host.config import (
     CONFIG_NAME,
     FOLDER_FORMAT,
+    LOGIN_NAME,
     Config,
     LocalOsd,
 )
@@ -90,7 +91,14 @@ class Folder:
     def has_cluster(self) -> bool:
         return (self.path / CONFIG_NAME).exists()
 
+    def has_login(self) -> bool:
+        return (self.path / LOGIN_NAME).exists()
+
     def config(self) -> Config:
+        if not self.has_cluster() and self.has_login():
+            raise NotRunningError(
+                f"{self.path} is logged in to a gateway, and this command works only on one of the cluster's hosts"
+            )
         if not self.has_cluster():
             raise NotRunningError(f"there is no cluster in {self.path}.\nTo create one, run: {self.up_command}")
         return self.load(CONFIG_NAME, Config)

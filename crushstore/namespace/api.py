@@ -1,6 +1,6 @@
 """The way in: a cluster's users and buckets."""
 
-from typing import Self
+from typing import Literal, Self
 
 from crushstore.client import Client
 from crushstore.errors import MethodError
@@ -29,6 +29,18 @@ class Namespace:
         self.client = client
         self.users = Users(client)
         self.session = Session(client, tuning or Tuning(), Actor(ADMIN, via, client.environment.host))
+
+    @property
+    def logged_in_as(self) -> str | None:
+        """None on a host of the cluster, which is trusted with everything."""
+        return None
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.client.map.features
+
+    async def kind_of(self, name: str) -> Literal["user", "group"] | None:
+        return "user" if await self.users.by_name(name) else "group" if name in await self.users.groups() else None
 
     async def __aenter__(self) -> Self:
         return self

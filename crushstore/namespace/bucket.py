@@ -49,6 +49,7 @@ from crushstore.namespace.undo.snapshots import Snapshots
 from crushstore.namespace.undo.trash import Trash
 
 _NO_DETAILS = Details()
+_SPACE_SECONDS = 2
 
 
 class Bucket(Route):
@@ -94,6 +95,17 @@ class Bucket(Route):
         shards = await self.retrying(lambda table, _: self.shard_usage(table))
         return Usage(*map(sum, zip(*map(msgspec.structs.astuple, shards), strict=True)))
 
+    async def space(self) -> tuple[int, int]:
+        """The total and the free bytes, for files and not for their copies."""
+        from crushstore.admin.calls import GetStatus
+
+        status = await self.client.ask_monitor(GetStatus(), seconds=_SPACE_SECONDS)
+        capacity, copies = status.capacity, status.settings.copies
+        total, free = capacity.total_bytes // copies, capacity.free_bytes // copies
+        if (quota := self.info.settings.quota_bytes) is None:
+            return total, free
+        return min(total, quota), max(0, min(free, quota - (await self.usage()).bytes))
+
     async def put(
         self,
         key: str,
@@ -125,7 +137,7 @@ class Bucket(Route):
         head = await self.call(call)
         return await links.resolve_head(self, call, head) if head.link else head
 
-    def _refuse_encrypted(self, key: str, head: Head) -> None:
+    def refuse_encrypted(self, key: str, head: Head) -> None:
         if head.details.encrypted:
             raise refusal(Code.ENCRYPTED, f"{self.name}/{key} is encrypted with a key that only an S3 client has")
 
@@ -134,7 +146,7 @@ class Bucket(Route):
         call = GetFile(0, encode_key(key), version)
         found = await links.find_file(self, call)
         if not allow_encrypted:
-            self._refuse_encrypted(key, found.head)
+            self.refuse_encrypted(key, found.head)
         return Reader(self, call.key, await opened(self.session, found) if found.head.details.seal else found)
 
     async def get(self, key: str, version: str | None = None) -> bytes:
@@ -279,7 +291,7 @@ class Bucket(Route):
 
     def open_found(self, key: str, found: Found) -> OpenFile:
         """Open a file that was looked up a moment ago, at no cost. Its chunks are held only from now."""
-        self._refuse_encrypted(key, found.head)
+        self.refuse_encrypted(key, found.head)
         if (
             bool(found.body) != bool(found.head.body_bytes)
             or not is_clear(found)
@@ -288,9 +300,9 @@ class Bucket(Route):
             raise refusal(Code.INVALID_ARGUMENT, f"{key} was looked up without its bytes")
         return OpenFile(self, encode_key(key), found)
 
-    def new_file(self, key: str, details: Details) -> OpenFile:
+    def new_file(self, key: str, details: Details, *, file_id: int | None = None) -> OpenFile:
         """A file that has its id at once, and that its first flush creates, with whatever was written by then."""
-        head = Head(self.session.new_id(), 0, "", details)
+        head = Head(file_id or self.session.new_id(), 0, "", details)
         return OpenFile(self, encode_key(key), Found(head), exists=False)
 
     def block_locations(self, key: str, head: Head) -> builtins.list[BlockLocation] | None:

@@ -1,6 +1,8 @@
 """Batches of messages as frames: four bytes of length, then a msgpack array."""
 
 import struct
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -46,32 +48,33 @@ def _with_tail(
     return (len(body) + len(tail)).to_bytes(_LENGTH_BYTES), body, memoryview(tail)
 
 
-def _messages(body: bytes | memoryview) -> list[Message]:
-    try:
-        return _decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FrameError(f"a frame is malformed: {error}") from error
-
-
-class FrameReader:
+class FrameReader[Decoded = Message]:
     """Each frame gets memory of its own, which the large values in its messages point into."""
 
-    def __init__(self) -> None:
+    def __init__(self, decode: Callable[[Any], list[Any]] = _decode, max_bytes: int = MAX_FRAME_BYTES) -> None:
+        self._decode = decode
+        self._max_bytes = max_bytes
         # What is missing of a frame that has begun. A caller may read straight into it, and then call `filled`.
         self.room: memoryview | None = None
         self._body = memoryview(b"")
         self._length = b""
 
-    def filled(self, count: int) -> list[Message]:
+    def _messages(self, body: bytes | memoryview) -> list[Decoded]:
+        try:
+            return self._decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise FrameError(f"a frame is malformed: {error}") from error
+
+    def filled(self, count: int) -> list[Decoded]:
         self.room = self.room and self.room[count:]
         if self.room:
             return []
         body, self._body, self.room = self._body, memoryview(b""), None
-        return _messages(body)
+        return self._messages(body)
 
-    def feed(self, data: bytes | memoryview) -> list[Message]:
+    def feed(self, data: bytes | memoryview) -> list[Decoded]:
         """Return the messages of every frame that `data` completes. The caller may then reuse `data`."""
-        messages: list[Message] = []
+        messages: list[Decoded] = []
         if self._length:
             data, self._length = self._length + data, b""
         start, size = 0, len(data)
@@ -89,12 +92,12 @@ class FrameReader:
                 if count > size - start:
                     self._begin(count)
                     continue
-                messages += _messages(bytes(data[start : start + count]))
+                messages += self._messages(bytes(data[start : start + count]))
             start += count
         return messages
 
     def _begin(self, size: int) -> None:
-        if size >= MAX_FRAME_BYTES:
-            raise FrameError(f"a frame of {size} bytes is over the limit of {MAX_FRAME_BYTES}")
+        if size >= self._max_bytes:
+            raise FrameError(f"a frame of {size} bytes is over the limit of {self._max_bytes}")
         self.room = page_ended(size)
         self._body = self.room.toreadonly()

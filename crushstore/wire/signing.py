@@ -1,4 +1,4 @@
-"""AWS Signature Version 4, shared by the gateway that checks signatures and the command that presigns URLs."""
+"""AWS Signature Version 4, shared by the gateway that checks signatures and the clients that make them."""
 
 import hmac
 import time
@@ -36,6 +36,21 @@ def canonical_query(parameters: Iterable[tuple[str, str]]) -> str:
     return "&".join(f"{name}={value}" for name, value in encoded)
 
 
+def _signing_key(secret_key: str, region: str, now: float | None = None) -> tuple[str, SigningKey]:
+    timestamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
+    return timestamp, SigningKey(secret_key, f"{timestamp[:8]}/{region}/s3/aws4_request")
+
+
+def signed_headers(method: str, path: str, headers: dict[str, str], access_key: str, secret_key: str) -> dict[str, str]:
+    """For a request with no query and no body. `headers` are in lower case, with `host` among them."""
+    timestamp, key = _signing_key(secret_key, "us-east-1")
+    headers = dict(sorted((headers | {"x-amz-date": timestamp, "x-amz-content-sha256": EMPTY_SHA256}).items()))
+    lines, names = "".join(f"{name}:{value}\n" for name, value in headers.items()), ";".join(headers)
+    signature = key.sign_request(timestamp, f"{method}\n{path}\n\n{lines}\n{names}\n{EMPTY_SHA256}".encode())
+    claim = f"Credential={access_key}/{key.scope}, SignedHeaders={names}, Signature={signature}"
+    return headers | {"authorization": f"{ALGORITHM} {claim}"}
+
+
 def presign_url(
     endpoint: str,
     bucket: str,
@@ -54,8 +69,7 @@ def presign_url(
     url = urlsplit(endpoint)
     # Clients leave the scheme's own port out of the Host header.
     host = url.netloc.removesuffix(":443" if url.scheme == "https" else ":80")
-    timestamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
-    signing_key = SigningKey(secret_key, f"{timestamp[:8]}/{region}/s3/aws4_request")
+    timestamp, signing_key = _signing_key(secret_key, region, now)
     path = quote(f"/{bucket}/{key}")
     parameters = {
         "X-Amz-Algorithm": ALGORITHM,

@@ -27,7 +27,12 @@ def check_is_ours(folder: Folder, data: Sequence[Path]) -> None:
         return
     if not folder.path.is_dir():
         raise CrushstoreError(f"{folder.path} is not a folder")
+    if folder.has_login():
+        raise CrushstoreError(
+            f"{folder.path} is logged in to a gateway.\nGive another --dir, or run: crushstore logout"
+        )
     allowed = {disks.LOST_AND_FOUND}
+    allowed |= {own.name for own in (folder.run, folder.logs) if folder.run.is_dir() and not any(folder.run.iterdir())}
     allowed |= {path.relative_to(folder.path).parts[0] for path in data if folder.path in path.parents}
     if folder.supervisor_lock.exists():
         allowed |= {folder.run.name, folder.logs.name, folder.tls.name, CREATING}

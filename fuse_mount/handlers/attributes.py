@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from crushstore.admin.calls import GetStatus
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.records import Change
 from fuse_mount.kernel import protocol
@@ -145,19 +144,8 @@ class Attributes:
         if self._tree.monotonic() - self._space_checked > _SPACE_SECONDS:
             # Files work without a monitor, so `df` and `pathconf` make do with the last answer.
             with suppress(CrushstoreError):
-                self._space = await self._measure()
+                self._space = await self._tree.bucket.space()
             self._space_checked = self._tree.monotonic()
         block = protocol.PAGE_BYTES
         total, free = (count // block for count in self._space)
         return protocol.STATFS_OUT.pack(total, free, free, _FILES, _FILES, block, MAX_NAME_BYTES, block)
-
-    async def _measure(self) -> tuple[int, int]:
-        """The total and the free bytes, for files and not for their copies."""
-        bucket = self._tree.bucket
-        status = await bucket.client.ask_monitor(GetStatus(), seconds=_SPACE_SECONDS)
-        total, free = (
-            count // status.settings.copies for count in (status.capacity.total_bytes, status.capacity.free_bytes)
-        )
-        if (quota := bucket.info.settings.quota_bytes) is None:
-            return total, free
-        return min(total, quota), max(0, min(free, quota - (await bucket.usage()).bytes))

@@ -23,6 +23,7 @@ _ORDINARY: dict[str, int] = {
     Code.TOO_MANY_LINKS: errno.EMLINK,
     Code.NO_SUCH_ATTRIBUTE: errno.ENODATA,
     Code.STALE: errno.ESTALE,
+    Code.ACCESS_DENIED: errno.EACCES,
 }
 # An errno says too little about these, so the log gets the message.
 _LOGGED: dict[str, int] = {
@@ -32,6 +33,7 @@ _LOGGED: dict[str, int] = {
     Code.NOT_SUPPORTED: errno.EPERM,
     Code.ENCRYPTED: errno.EACCES,
     Code.TOO_FRAGMENTED: errno.EFBIG,
+    Code.TOO_MANY_OPEN: errno.ENFILE,
     errors.FULL: errno.ENOSPC,
     errors.TOO_LARGE: errno.ENOSPC,
 }

@@ -12,7 +12,7 @@ import httptools
 
 from crushstore.errors import CrushstoreError
 from gateway.http.limits import Limits
-from gateway.http.messages import UNTIL_CLOSE, Application, ClientGoneError, Piece, Request, Response
+from gateway.http.messages import UNTIL_CLOSE, Application, ClientGoneError, Piece, Request, Response, Successor
 
 MAX_HEAD_BYTES = 32 << 10
 MAX_HEADERS = 256
@@ -89,6 +89,7 @@ class Connection(asyncio.Protocol):
         self._writing = True
         self._moved_bytes = 0
         self._promised = False  # The status line is sent, and a header that is only padding is still open.
+        self._successor: Successor | None = None
         self.idle = True
         # Only the bytes of a body earn more.
         self.patience: float = server.limits.patience_seconds
@@ -272,6 +273,9 @@ class Connection(asyncio.Protocol):
         self._write(b" " if self._promised else _PROMISE)
         self._promised = True
 
+    def hand_over(self, successor: Successor) -> None:
+        self._successor = successor
+
     async def _serve(self) -> None:
         requests = self._requests
         try:
@@ -280,6 +284,8 @@ class Connection(asyncio.Protocol):
                     self.idle, self.patience = False, self._server.limits.patience_seconds
                     keep_alive = await self._answer(requests[0])
                     requests.popleft()
+                    if self._successor:
+                        return await self._successor(self._transport, lambda: self._server.closing)
                     self.patience = self._server.limits.patience_seconds
                     if not keep_alive:
                         break
@@ -346,9 +352,13 @@ class Connection(asyncio.Protocol):
         if not lines.count("\n") == lines.count("\r") == len(headers):
             raise ValueError("a response header holds a line break")
         length = (
-            "" if status in (204, 304) or response.length == UNTIL_CLOSE else f"Content-Length: {response.length}\r\n"
+            ""
+            if status in (101, 204, 304) or response.length == UNTIL_CLOSE
+            else f"Content-Length: {response.length}\r\n"
         )
         ending = "Connection: keep-alive\r\n\r\n" if keep_alive else "Connection: close\r\n\r\n"
+        if status == 101:
+            ending = "Connection: upgrade\r\n\r\n"
         start, self._promised = "\r\n" if self._promised else _STATUS_LINES[status], False
         head = f"{start}{self._server.standing_headers}{lines}{length}{ending}".encode("latin-1")
         body = b"" if headers_only else response.body

@@ -1,5 +1,6 @@
 """Requests and responses. Header text is Latin-1, so that it stands for the bytes on the wire."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Protocol
 
@@ -9,6 +10,10 @@ UNTIL_CLOSE = -1
 
 class ClientGoneError(Exception):
     """The rest of the body will never come: the client hung up, stalled or broke the framing."""
+
+
+# It gets the transport and a way to learn that the server is closing, and returns when the connection is over.
+type Successor = Callable[[asyncio.Transport, Callable[[], bool]], Awaitable[None]]
 
 
 class Peer(Protocol):
@@ -29,6 +34,9 @@ class Peer(Protocol):
 
         The response's own status is then dropped, and its headers still follow.
         """
+
+    def hand_over(self, successor: Successor) -> None:
+        """Once the running request is answered, the connection speaks another protocol."""
 
     def abort(self) -> None: ...
 

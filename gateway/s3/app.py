@@ -3,10 +3,14 @@
 import asyncio
 import logging
 import random
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
 
+from crushstore.access import AccessDeniedError
 from crushstore.errors import CrushstoreError
+from crushstore.host.config import LOGIN_PATH
+from crushstore.namespace.model.bucket_records import User
 from crushstore.namespace.model.records import ADMIN
 from gateway.http import Request, Response
 from gateway.s3.authentication import authenticate
@@ -25,8 +29,9 @@ log = logging.getLogger(__name__)
 
 
 class S3:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, logins: Callable[[Request, User], Awaitable[Response]]) -> None:
         self._service = service
+        self._logins = logins
         self._ids = count(random.SystemRandom().getrandbits(62) | 1 << 62)
 
     async def answer(self, http: Request) -> Response:
@@ -35,6 +40,8 @@ class S3:
             request = S3Request(self._service, http)
             if request.bucket_name == "-" and request.path == HEALTH_PATH:
                 return await self._health(http)
+            if request.bucket_name == "-" and request.path == LOGIN_PATH:
+                return await self._upgrade(request)
             operation = route(request)
             http.operation = operation.name
             if operation.signed:
@@ -51,6 +58,15 @@ class S3:
                 response.headers |= await cors.response_headers(request)
         response.headers["x-amz-request-id"] = request_id
         return response
+
+    async def _upgrade(self, request: S3Request) -> Response:
+        """Only a signature in a header counts: a link that was presigned for one path must not open them all."""
+        request.http.operation = "Login"
+        await authenticate(request, False)
+        signature = request.signature
+        if not (request.identity and signature) or signature.in_query or signature.pending or request.query:
+            raise AccessDeniedError("Access denied: a login needs Signature Version 4 in a header.")
+        return await self._logins(request.http, request.identity)
 
     async def _health(self, http: Request) -> Response:
         """Healthy means that this gateway can look up a key, without which it can serve nobody."""

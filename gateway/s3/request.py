@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote
 
+from crushstore.access.decision import for_version
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -214,8 +215,3 @@ class S3Request(Caller):
             self.check_expected_owner(info)
             if not allows(self, info, "s3:ListBucket", None, None, {"s3:prefix": key}):
                 raise AccessDeniedError("Access denied.") from None
-
-
-def for_version(action: str) -> str:
-    """The action that a policy must allow when the request names a version."""
-    return action if action.endswith(("Retention", "LegalHold")) else action.replace("Object", "ObjectVersion")

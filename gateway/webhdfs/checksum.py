@@ -4,8 +4,9 @@ import asyncio
 import struct
 from hashlib import md5
 
+from crushstore.access.needs import to_read
 from gateway.http import Response
-from gateway.webhdfs.call import Call, to_read
+from gateway.webhdfs.call import Call
 from gateway.webhdfs.replies import as_json
 from gateway.webhdfs.status import BLOCK_BYTES, CHECKSUM_BYTES
 from gateway.webhdfs.transfer import existing

@@ -3,11 +3,12 @@
 import time
 from contextlib import suppress
 
+from crushstore.access.needs import to_write
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Change, Head
-from gateway.webhdfs.call import Call, to_write
+from gateway.webhdfs.call import Call
 
 _CHANGED = "webhdfs:changed"  # On a folder's key: when a name in it last came or went, in nanoseconds.
 _SAMPLED_KEYS = 16

@@ -1,12 +1,13 @@
 """MKDIRS, RENAME and DELETE. Each needs what S3 would ask for the same effect, for every key that it touches."""
 
+from crushstore.access.needs import to_carry_over, to_delete, to_list, to_write
 from crushstore.errors import MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Head
 from gateway.http import Response
 from gateway.webhdfs import folders
-from gateway.webhdfs.call import Call, split, to_carry_over, to_delete, to_list, to_write
+from gateway.webhdfs.call import Call, split
 from gateway.webhdfs.replies import DENIED, EXISTS, INVALID, NOT_EMPTY, UNSUPPORTED, RemoteError, boolean
 
 _NOT_RENAMED = (Code.NO_SUCH_KEY, Code.EXISTS, Code.NOT_EMPTY, Code.NOT_A_FOLDER)

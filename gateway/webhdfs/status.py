@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from crushstore.access.needs import to_list, to_read
+from crushstore.access.sharing import buckets_of
 from crushstore.namespace import tree
 from crushstore.namespace.model.records import Head
 from crushstore.tasks import gather_all
@@ -13,7 +15,7 @@ from gateway.access import AccessDeniedError, owner_of
 from gateway.http import Response
 from gateway.http.messages import UNTIL_CLOSE, Piece
 from gateway.webhdfs import folders
-from gateway.webhdfs.call import Call, to_list, to_read
+from gateway.webhdfs.call import Call
 from gateway.webhdfs.replies import NOT_FOUND, RemoteError, as_json
 
 # Hadoop takes this for the size of a split. A chunk would make its tasks too small.
@@ -106,9 +108,9 @@ async def _folder_batch(call: Call, after: str) -> Batch:
 
 async def _batch(call: Call, after: str) -> Batch:
     if not call.bucket_name:
-        if call.caller.user is None:
+        if call.caller.identity is None:
             raise AccessDeniedError("Access denied: an unsigned request may not list buckets.")
-        buckets = await call.namespace.list_buckets(call.caller.user)
+        buckets = await buckets_of(call.namespace, call.caller.identity)
         return [
             FileStatus(info.name, info.owner, modification_time=info.created_ns // 1_000_000)
             for info in buckets

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 
+from crushstore.access.needs import to_carry_over, to_list, to_read, to_write
 from crushstore.errors import MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.appending import Append
@@ -15,7 +16,7 @@ from gateway.http import Response
 from gateway.http.messages import Piece
 from gateway.http.transfers import EARNEST_BYTES, SMALL_BYTES
 from gateway.webhdfs import folders
-from gateway.webhdfs.call import Call, to_carry_over, to_list, to_read, to_write
+from gateway.webhdfs.call import Call
 from gateway.webhdfs.replies import EXISTS, INVALID, PAST_THE_END, UNSUPPORTED, RemoteError, as_json
 
 # A Spark task keeps its streams open while it computes, and sends or takes nothing meanwhile.

@@ -243,7 +243,7 @@ def test_a_failed_write_is_forgotten(patch):
 
 @noticed_by(play, s.ciphertext_is_only_for_those_who_ask)
 def test_anyone_gets_ciphertext(patch):
-    patch.set(Bucket, "_refuse_encrypted", _nothing)
+    patch.set(Bucket, "refuse_encrypted", _nothing)
 
 
 @noticed_by(play, s.a_quota_is_exact_for_one_client)

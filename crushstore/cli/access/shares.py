@@ -9,9 +9,17 @@ from crushstore.cli.console.options import Directory, Json
 from crushstore.cli.console.output import note, print_json, print_table
 from crushstore.cli.console.remote import look_up, opened
 from crushstore.errors import CrushstoreError
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket import Bucket
 
 share = App(name="share")
 group = App(name="group", help="Name a set of users, to share with all of them.\n\nExample: `crushstore group list`")
+
+
+def _require_owner(namespace: Namespace, bucket: Bucket) -> None:
+    """Anyone else is not shown the bucket's rules, and would be told of none."""
+    if namespace.logged_in_as and not bucket.info.generation:
+        raise CrushstoreError(f"only the owner of {bucket.name}, with a key to all of it, can see or change its shares")
 
 
 @share.default
@@ -32,6 +40,7 @@ async def change(
         raise CrushstoreError("give --write or --revoke, not both.\nTo leave only reading, give neither.")
     async with opened(directory) as namespace:
         remote = await look_up(namespace, path)
+        _require_owner(namespace, remote.bucket)
         if revoke:
             await sharing.revoke(remote.bucket, remote.key, name)
             return
@@ -51,13 +60,18 @@ async def list_shares(bucket: str = "", /, *, json: Json = False, directory: Dir
             remote = await look_up(namespace, bucket)
             if remote.key:
                 raise CrushstoreError(f"name a whole bucket: crushstore share list {remote.bucket.name}")
+            _require_owner(namespace, remote.bucket)
             rows = readers.by_settings(remote.bucket.info) + await readers.by_files(remote.bucket)
         else:
-            buckets = [await namespace.bucket(info.name) for info in await namespace.list_buckets()]
+            buckets = [
+                await namespace.bucket(info.name) for info in await namespace.list_buckets(namespace.logged_in_as)
+            ]
+            for each in buckets:
+                _require_owner(namespace, each)
             rows = [row for each in buckets for row in readers.by_settings(each.info)]
-        members = await namespace.users.groups()
+        members = None if namespace.logged_in_as else await namespace.users.groups()
     for row in rows:
-        if row.kind == "group":
+        if row.kind == "group" and members is not None:
             row.note = "; ".join(filter(None, (", ".join(members.get(row.name, ())) or "no members", row.note)))
     if json:
         print_json(rows)

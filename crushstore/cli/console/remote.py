@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from crushstore import folder
 from crushstore.allocator import reuse_large_buffers
+from crushstore.connecting import open_namespace
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -24,7 +24,7 @@ class MissingError(CrushstoreError):
 @asynccontextmanager
 async def opened(directory: Path | None) -> AsyncIterator[Namespace]:
     reuse_large_buffers()
-    namespace = Namespace(await folder.connect(directory), via="command")
+    namespace = await open_namespace(directory, via="command")
     try:
         yield namespace
     finally:

@@ -1,5 +1,7 @@
 """An open file's locks: taken in its head, and kept alive by a hold. With no head, they hold only here."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from crushstore.errors import MethodError
@@ -31,6 +33,12 @@ class Locking:
         if not locks and self._hold:
             self._hold.release()
             self._hold = None
+
+    async def take_over(self, session: int, locks: Iterable[Lock]) -> None:
+        self._session = session
+        self.locks = tuple(map(self.own, locks))
+        if self.locks:
+            self._hold = await self._draft.session.holds.take_for_locks(session)
 
     async def _is_alive(self, lock: Lock) -> bool:
         if lock.session == self._session:

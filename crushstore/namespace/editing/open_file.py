@@ -256,6 +256,10 @@ class OpenFile:
             await self._locking.publish()
             return self.head
 
+    async def take_over_locks(self, session: int, locks: Iterable[Lock]) -> None:
+        """Go on with the locks of an open file elsewhere, before they expire. Nothing may be locked here yet."""
+        await self._locking.take_over(session, locks)
+
     async def test_lock(self, lock: Lock) -> Lock | None:
         """Return a lock that is in this one's way."""
         lock = self._locking.own(lock)

@@ -44,6 +44,8 @@ class Code(StrEnum):
     NO_SUCH_SNAPSHOT = "NoSuchSnapshot"
     READ_ONLY = "ReadOnly"  # A change to a snapshot.
     NOT_SUPPORTED = "NotSupported"
+    ACCESS_DENIED = "AccessDenied"  # Only after a login.
+    TOO_MANY_OPEN = "TooManyOpen"
 
 
 class Signal(StrEnum):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from pathlib import Path
 from typing import Any, Self
 
-from crushstore import folder
+from crushstore.connecting import open_namespace
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -124,7 +124,3 @@ class Store(Blocking):
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-
-async def open_namespace(directory: Path | str | None = None) -> Namespace:
-    return Namespace(await folder.connect(directory))
