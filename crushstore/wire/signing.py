@@ -3,6 +3,7 @@
 import hmac
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote, urlsplit
 
@@ -11,6 +12,7 @@ from crushstore.errors import CrushstoreError
 ALGORITHM = "AWS4-HMAC-SHA256"
 UNSIGNED_PAYLOAD = "UNSIGNED-PAYLOAD"
 EMPTY_SHA256 = sha256().hexdigest()
+BUCKET_ID_HEADER = "x-crushstore-bucket-id"  # In the answer to HeadBucket. A mirror finds loops by it.
 MAX_EXPIRES_SECONDS = 7 * 86400
 
 
@@ -31,6 +33,9 @@ class SigningKey:
         return self.sign(f"{ALGORITHM}\n{timestamp}\n{self.scope}\n{sha256(canonical_request).hexdigest()}".encode())
 
 
+_cached_key = lru_cache(32)(SigningKey)
+
+
 def canonical_query(parameters: Iterable[tuple[str, str]]) -> str:
     encoded = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in parameters)
     return "&".join(f"{name}={value}" for name, value in encoded)
@@ -38,15 +43,25 @@ def canonical_query(parameters: Iterable[tuple[str, str]]) -> str:
 
 def _signing_key(secret_key: str, region: str, now: float | None = None) -> tuple[str, SigningKey]:
     timestamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
-    return timestamp, SigningKey(secret_key, f"{timestamp[:8]}/{region}/s3/aws4_request")
+    return timestamp, _cached_key(secret_key, f"{timestamp[:8]}/{region}/s3/aws4_request")
 
 
-def signed_headers(method: str, path: str, headers: dict[str, str], access_key: str, secret_key: str) -> dict[str, str]:
-    """For a request with no query and no body. `headers` are in lower case, with `host` among them."""
-    timestamp, key = _signing_key(secret_key, "us-east-1")
-    headers = dict(sorted((headers | {"x-amz-date": timestamp, "x-amz-content-sha256": EMPTY_SHA256}).items()))
+def signed_headers(
+    method: str,
+    path: str,
+    headers: dict[str, str],
+    access_key: str,
+    secret_key: str,
+    *,
+    query: str = "",
+    region: str = "us-east-1",
+    payload: str = EMPTY_SHA256,
+) -> dict[str, str]:
+    """`headers` are in lower case, with `host` among them. `query` is canonical, and `payload` the body's hash."""
+    timestamp, key = _signing_key(secret_key, region)
+    headers = dict(sorted((headers | {"x-amz-date": timestamp, "x-amz-content-sha256": payload}).items()))
     lines, names = "".join(f"{name}:{value}\n" for name, value in headers.items()), ";".join(headers)
-    signature = key.sign_request(timestamp, f"{method}\n{path}\n\n{lines}\n{names}\n{EMPTY_SHA256}".encode())
+    signature = key.sign_request(timestamp, f"{method}\n{path}\n{query}\n{lines}\n{names}\n{payload}".encode())
     claim = f"Credential={access_key}/{key.scope}, SignedHeaders={names}, Signature={signature}"
     return headers | {"authorization": f"{ALGORITHM} {claim}"}
 

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from crushstore.namespace.model.records import Details, Posix
 
 POSIX_NAMES = frozenset(("mode", "uid", "gid", "atime", "mtime", "rdev"))
+# S3's headers that stay with a file, among its attributes.
+HEADER_ATTRIBUTES = ("cache-control", "content-disposition", "content-encoding", "content-language", "expires")
 _TARGET_BYTES = 4095
 _DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 _FILE_TYPES = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFIFO, stat.S_IFSOCK, *_DEVICES)

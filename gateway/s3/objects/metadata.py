@@ -3,17 +3,14 @@
 from base64 import b64encode
 from urllib.parse import quote
 
-from crushstore.namespace.model.metadata import POSIX_NAMES, shown_metadata
+from crushstore.namespace.model.metadata import HEADER_ATTRIBUTES, POSIX_NAMES, shown_metadata
 from crushstore.namespace.model.records import Details
 from gateway.s3.errors import S3Error
 
 MAX_METADATA_BYTES = 2 << 10
 MAX_STORED_HEADER_BYTES = 8 << 10
 PREFIX = "x-amz-meta-"
-STORED_HEADERS = {
-    name.lower(): name
-    for name in ("Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Expires")
-}
+STORED_HEADERS = {name: name.title() for name in HEADER_ATTRIBUTES}
 
 
 def _text(value: str) -> str:

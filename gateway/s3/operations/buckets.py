@@ -8,8 +8,9 @@ from crushstore.access import AccessDeniedError, check_may_make_buckets
 from crushstore.access.sharing import buckets_of, folders_of
 from crushstore.errors import MethodError
 from crushstore.host.config import REGION
-from crushstore.namespace.model.bucket_records import BucketSettings, User
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, User
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.wire.signing import BUCKET_ID_HEADER
 from gateway.access.acl import ACL, store_grants
 from gateway.access.rules import OWNER_ENFORCED, OWNERSHIP
 from gateway.http import Response
@@ -112,19 +113,20 @@ async def create_bucket(request: S3Request) -> Response:
     return Response(200, {"Location": f"/{name}"})
 
 
-async def _documents(request: S3Request, action: str) -> dict[str, bytes]:
+async def _visible(request: S3Request, action: str) -> BucketInfo:
     """Whoever may list one folder of a bucket may learn that the bucket exists, and where."""
     info, identity = (await request.settled_bucket(None)).info, request.identity
     if identity and (folders := folders_of(identity, info)) and (identity.limits or identity.name != info.owner):
         request.check(info, "s3:ListBucket", facts={"s3:prefix": folders[0]})
     else:
         request.check(info, action)
-    return info.settings.documents
+    return info
 
 
 async def head_bucket(request: S3Request) -> Response:
-    documents = await _documents(request, "s3:ListBucket")
-    return Response(200, {"x-amz-bucket-region": documents.get(LOCATION, b"").decode() or REGION})
+    info = await _visible(request, "s3:ListBucket")
+    region = info.settings.documents.get(LOCATION, b"").decode() or REGION
+    return Response(200, {"x-amz-bucket-region": region, BUCKET_ID_HEADER: str(info.id)})
 
 
 async def delete_bucket(request: S3Request) -> Response:
@@ -133,7 +135,7 @@ async def delete_bucket(request: S3Request) -> Response:
 
 
 async def get_bucket_location(request: S3Request) -> Response:
-    documents = await _documents(request, "s3:GetBucketLocation")
+    documents = (await _visible(request, "s3:GetBucketLocation")).settings.documents
     return xml_response("LocationConstraint", documents.get(LOCATION, b"").decode())
 
 
