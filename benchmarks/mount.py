@@ -21,7 +21,7 @@ SMALL = os.urandom(10 << 10)
 SMALL_FILES = 800
 MANY_FILES = 2000
 MISSES = 3000
-RENAMES = 500
+RENAMES = 300
 PEER_NAMES = ("juicefs", "seaweed", "gluster")
 MEBIBYTE = os.urandom(1 << 20)
 LARGE_MEBIBYTES = 256
@@ -132,9 +132,9 @@ class Mounted:
 
     def rename_file(self, folders: int) -> float:
         places = [self.new_folder() for _ in range(folders)]
-        paths = [f"{places[number % folders]}/{number}" for number in range(RENAMES + 1)]
-        _create(paths[:1])
-        return RENAMES / seconds_of(lambda: list(itertools.starmap(os.rename, itertools.pairwise(paths))))
+        _files_a_second(_create, places[:1], RENAMES, 8)
+        pairs = [(f"{places[0]}/{number}", f"{places[-1]}/{number}.new") for number in range(RENAMES)]
+        return RENAMES / seconds_of(lambda: list(itertools.starmap(os.rename, pairs)))
 
     def rename_many(self) -> float:
         folder, moved = _filled(self, MANY_FILES), self.root / "moved"

@@ -127,10 +127,10 @@ class Channel:
             if isinstance(answer, _BYTES):
                 self._send(unique, 0, answer)
             elif answer is not None:
-                self.spawn(self._answer_later(unique, answer))
+                self.spawn(self._answer_later(unique, answer), at_once=True)
 
-    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        task = self._loop.create_task(work)
+    def spawn(self, work: Coroutine[Any, Any, object], *, at_once: bool = False) -> None:
+        task = asyncio.Task(work, loop=self._loop, eager_start=at_once)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 

@@ -24,6 +24,7 @@ class ListShard(ShardCall[ShardPage]):
     delimiter: bytes
     start: bytes
     limit: int
+    end: bytes = b""  # If set, the caller has no use for files from here on.
 
 
 class HasKeys(ShardCall[tuple[bool, int]]):

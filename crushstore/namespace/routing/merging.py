@@ -66,10 +66,12 @@ class _Merge:
             self._limits = _shared_out(call.limit, dict.fromkeys(table.names, 1 / len(table.names)))
         self._rests = dict.fromkeys(self._limits, start)
 
-    async def _ask(self, limits: dict[str, int]) -> None:
+    async def _ask(self, limits: dict[str, int], end: bytes) -> None:
         self._limits |= limits
         replace, rests = msgspec.structs.replace, self._rests
-        calls = {shard: replace(self._call, start=rests[shard], limit=limit) for shard, limit in limits.items()}
+        calls = {
+            shard: replace(self._call, start=rests[shard], limit=limit, end=end) for shard, limit in limits.items()
+        }
         pages = await self._route.read_shards(self._table, calls)
         if sum([len(page.positions) for page in pages]) > _LARGE_ROWS:
             await _take_turn(self._route)
@@ -107,12 +109,14 @@ class _Merge:
         return bool(stale)
 
     async def rows(self) -> Rows:
-        limits = dict(self._limits)
+        limits, end = dict(self._limits), b""
         while True:
             if limits:
-                await self._ask(limits)
+                await self._ask(limits, end)
             positions = sorted(self._rows)[: self._call.limit]
             limits = self._next_limits(positions)
+            if len(positions) == self._call.limit and self._call.kind == "files":
+                end = positions[-1] + b"\0"
             if not limits and not (self._call.kind == "entries" and await self._drop_stale(positions)):
                 if self._long:
                     self._table.is_clustered = _is_clustered(positions)

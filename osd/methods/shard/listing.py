@@ -35,7 +35,7 @@ def _walk(
     `folded` gets some of the records that were folded, among them any that is named as its common prefix.
     """
     rows: _Rows = []
-    start, end = kind + start, kind + call.prefix + PAST
+    start, end = kind + start, kind + (call.end or call.prefix + PAST)
     delimiter, skip, strays = call.delimiter, len(kind + call.prefix), shard.state.strays
     batch = _FIRST_ROWS if delimiter else _SCAN_ROWS
     page_bytes = seen = 0

@@ -1,6 +1,8 @@
 """Nested folders that keys only imply: hints, exchanges of prefixes, and the conversion of an older bucket."""
 
+import contextlib
 import dataclasses
+import itertools
 from types import SimpleNamespace
 from unittest import mock
 
@@ -36,7 +38,13 @@ class Folders(Files, seeds=25):
             return await super().set_up(client)
 
     async def _convert(self, namespace, bucket):
-        await bucket.convert()
+        """One step, so that the bucket is half converted for most of the run."""
+
+        def stop(count):
+            raise InterruptedError
+
+        with contextlib.suppress(InterruptedError):
+            await bucket.convert(stop)
 
     async def _rename_subfolder(self, namespace, bucket):
         await self._rename(namespace, bucket, _SUBFOLDERS)
@@ -87,4 +95,7 @@ class Folders(Files, seeds=25):
         for parent in ("", *_TOPS):
             await self._browse(namespace, bucket, parent)
         await self._browse_pack(namespace, bucket)
+        versions = (await bucket.list_versions()).versions
+        if any(one.key == later.key and later.latest for one, later in itertools.pairwise(versions)):
+            raise Violation("listing", f"a key's latest version is not its first: {versions}")
         await super().inspect(namespace, bucket)
