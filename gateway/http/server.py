@@ -8,8 +8,8 @@ import time
 from bisect import bisect_left
 
 from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
+from crushstore.wire.dates import http_date
 from gateway.http.connection import Connection
-from gateway.http.dates import http_date
 from gateway.http.limits import STALLED_SECONDS, Limits
 from gateway.http.messages import Application, Request
 

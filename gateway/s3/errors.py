@@ -1,11 +1,11 @@
 """S3's errors, and which of them each of the library's refusals becomes."""
 
 from crushstore import errors
+from crushstore.access import AccessDeniedError
+from crushstore.access.conditions import MalformedPolicyError
 from crushstore.encryption import keys
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.model.codes import Code
-from gateway.access import AccessDeniedError
-from gateway.access.conditions import MalformedPolicyError
 from gateway.http.transfers import OverloadedError
 
 _CODES_BY_STATUS = {

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote
 
+from crushstore.access import AccessDeniedError, Caller, allows, check
+from crushstore.access.conditions import HEADER_KEYS, Facts
 from crushstore.access.decision import for_version
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.api import Namespace
@@ -15,8 +17,6 @@ from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Found, Head
 from crushstore.wire.signing import UNSIGNED_PAYLOAD
-from gateway.access import AccessDeniedError, Caller, allows, check
-from gateway.access.conditions import HEADER_KEYS, Facts
 from gateway.http import Request
 from gateway.http.transfers import Transfers
 from gateway.s3.auth.signature_v4 import Signature

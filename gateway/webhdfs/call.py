@@ -2,12 +2,12 @@
 
 from urllib.parse import parse_qsl, unquote_to_bytes
 
+from crushstore.access import Caller, owner_of_new
 from crushstore.access.needs import Permit
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import User
 from crushstore.namespace.model.records import Details
-from gateway.access import Caller, owner_of_new
 from gateway.http import Request
 from gateway.http.transfers import Transfers
 from gateway.webhdfs.replies import INVALID, NOT_FOUND, RemoteError

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 
 from crushstore import errors
+from crushstore.access import AccessDeniedError
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.model.codes import Code
-from gateway.access import AccessDeniedError
 from gateway.http import Response
 
 NOT_FOUND = 404, "java.io.FileNotFoundException"

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from crushstore.access import AccessDeniedError, owner_of
 from crushstore.access.needs import to_list, to_read
 from crushstore.access.sharing import buckets_of
 from crushstore.namespace import tree
 from crushstore.namespace.model.records import Head
 from crushstore.tasks import gather_all
-from gateway.access import AccessDeniedError, owner_of
 from gateway.http import Response
 from gateway.http.messages import UNTIL_CLOSE, Piece
 from gateway.webhdfs import folders

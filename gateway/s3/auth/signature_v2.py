@@ -4,7 +4,7 @@ import hmac
 import time
 from base64 import b64encode
 
-from gateway.http.dates import parse_http_date
+from crushstore.wire.dates import parse_http_date
 from gateway.s3.auth.signature_v4 import Signed, check_skew, mismatch, same
 from gateway.s3.documents import parse_integer
 from gateway.s3.errors import S3Error

@@ -9,6 +9,7 @@ from hmac import compare_digest
 from typing import Protocol
 from urllib.parse import quote, unquote_to_bytes
 
+from crushstore.wire.dates import parse_http_date
 from crushstore.wire.signing import (
     ALGORITHM,
     EMPTY_SHA256,
@@ -18,7 +19,6 @@ from crushstore.wire.signing import (
     canonical_query,
 )
 from gateway.http import Request
-from gateway.http.dates import parse_http_date
 from gateway.s3.documents import parse_integer
 from gateway.s3.errors import S3Error
 

@@ -4,8 +4,8 @@ import time
 
 import msgspec
 
-from gateway.access import AccessDeniedError
-from gateway.http.dates import parse_iso_time
+from crushstore.access import AccessDeniedError
+from crushstore.wire.dates import parse_iso_time
 from gateway.s3.body.checksums import decode_base64
 from gateway.s3.body.payload import MAX_UPLOAD_BYTES
 from gateway.s3.documents import parse_integer

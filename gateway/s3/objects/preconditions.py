@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from crushstore.namespace.model.records import Condition, Head
-from gateway.http.dates import SECOND_NS, parse_http_date
+from crushstore.wire.dates import SECOND_NS, parse_http_date
 from gateway.s3.errors import S3Error, not_implemented
 
 _RANGE = re.compile(r"bytes=([0-9]{0,30})-([0-9]{0,30})")

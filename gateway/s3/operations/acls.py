@@ -1,9 +1,7 @@
 """ACLs as S3 writes them: canned names, grant headers and XML."""
 
-from crushstore.namespace.model.bucket_records import BucketInfo
-from crushstore.namespace.model.records import Change
-from gateway.access import AccessDeniedError, owner_of, refuse_if_blocked
-from gateway.access.acl import (
+from crushstore.access import AccessDeniedError, owner_of, refuse_if_blocked
+from crushstore.access.acl import (
     ACL,
     EVERYONE,
     GROUPS,
@@ -16,7 +14,9 @@ from gateway.access.acl import (
     private,
     store_grants,
 )
-from gateway.access.rules import OWNER_ENFORCED, rules_of
+from crushstore.access.rules import OWNER_ENFORCED, rules_of
+from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.namespace.model.records import Change
 from gateway.http import Response
 from gateway.s3.body.payload import read_body
 from gateway.s3.documents import branch, leaf, leaves, parse_xml, person, xml_response

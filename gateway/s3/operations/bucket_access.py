@@ -2,12 +2,10 @@
 
 import msgspec
 
+from crushstore.access import AccessDeniedError
+from crushstore.access.acl import ACL
 from crushstore.access.policy import GROUP_MARK, Policy
-from crushstore.namespace.users import Users
-from crushstore.tasks import gather_all
-from gateway.access import AccessDeniedError
-from gateway.access.acl import ACL
-from gateway.access.rules import (
+from crushstore.access.rules import (
     OBJECT_WRITER,
     OWNER_ENFORCED,
     OWNER_PREFERRED,
@@ -17,6 +15,8 @@ from gateway.access.rules import (
     PublicAccessBlock,
     rules_of,
 )
+from crushstore.namespace.users import Users
+from crushstore.tasks import gather_all
 from gateway.http import Response
 from gateway.s3.body.payload import read_body, read_xml
 from gateway.s3.documents import branch, leaf, leaves, xml_response

@@ -5,16 +5,16 @@ import re
 from msgspec.structs import replace
 
 from crushstore.access import AccessDeniedError, check_may_make_buckets
+from crushstore.access.acl import ACL, store_grants
+from crushstore.access.rules import OWNER_ENFORCED, OWNERSHIP
 from crushstore.access.sharing import buckets_of, folders_of
 from crushstore.errors import MethodError
 from crushstore.host.config import REGION
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, User
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.wire.dates import SECOND_NS, iso_seconds
 from crushstore.wire.signing import BUCKET_ID_HEADER
-from gateway.access.acl import ACL, store_grants
-from gateway.access.rules import OWNER_ENFORCED, OWNERSHIP
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, iso_seconds
 from gateway.s3.body.payload import read_body, read_xml
 from gateway.s3.documents import branch, leaf, leaves, parse_xml, person, xml_response
 from gateway.s3.errors import S3Error, not_implemented

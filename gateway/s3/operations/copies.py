@@ -4,12 +4,12 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from crushstore.access import AccessDeniedError, allows
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.metadata import with_metadata
 from crushstore.namespace.model.records import ADMIN
-from gateway.access import AccessDeniedError, allows
+from crushstore.wire.dates import SECOND_NS, iso_seconds
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, iso_seconds
 from gateway.http.keep_alive import keeping_alive
 from gateway.http.messages import Piece
 from gateway.s3.body.checksums import Checksum, algorithm_named

@@ -3,12 +3,12 @@
 import asyncio
 from dataclasses import dataclass
 
+from crushstore.access.rules import POLICY
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Condition, Deleted
-from gateway.access.rules import POLICY
+from crushstore.wire.dates import SECOND_NS, parse_http_date, parse_iso_time
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, parse_http_date, parse_iso_time
 from gateway.s3.body.payload import MAX_LIST_DOCUMENT_BYTES, read_xml
 from gateway.s3.documents import Node, branch, leaves, malformed, parse_integer, xml_response
 from gateway.s3.errors import S3Error, as_s3_error, not_implemented

@@ -6,8 +6,8 @@ from urllib.parse import quote
 from crushstore.namespace.model.bucket_records import BucketInfo, LifecycleRule
 from crushstore.namespace.model.lifecycle import expiry, upload_expiry
 from crushstore.namespace.model.records import Head, Upload
+from crushstore.wire.dates import SECOND_NS, http_date, parse_iso_time
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, http_date, parse_iso_time
 from gateway.s3.body.payload import read_xml
 from gateway.s3.documents import Node, branch, leaf, malformed, serialize, xml_response
 from gateway.s3.errors import S3Error, not_implemented

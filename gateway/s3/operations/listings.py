@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
+from crushstore.access import owner_of
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import Brief, Head
-from gateway.access import owner_of
+from crushstore.wire.dates import SECOND_NS, iso_seconds
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, iso_seconds
 from gateway.s3.documents import branch, escape, leaf, leaves, needs_escape, person, xml_response
 from gateway.s3.errors import S3Error
 from gateway.s3.objects.layout import size_of

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import msgspec
 
-from crushstore.access import AccessDeniedError
+from crushstore.access import AccessDeniedError, allows, owner_of, refuse_if_blocked
+from crushstore.access.acl import ACL, load_grants
 from crushstore.encryption.segments import plain_size
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
@@ -13,10 +14,8 @@ from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.etags import PART_ETAG, multipart_etag
 from crushstore.namespace.model.records import Details, Part, Upload, Written
-from gateway.access import allows, owner_of, refuse_if_blocked
-from gateway.access.acl import ACL, load_grants
+from crushstore.wire.dates import SECOND_NS, iso_seconds
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, iso_seconds
 from gateway.http.keep_alive import keeping_alive
 from gateway.s3.body import checksums
 from gateway.s3.body.payload import MAX_LIST_DOCUMENT_BYTES, Source, file_payload, read_body

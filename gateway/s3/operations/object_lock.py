@@ -3,11 +3,11 @@
 import math
 import time
 
+from crushstore.access import allows
 from crushstore.namespace.model.bucket_records import BucketInfo, DefaultRetention
 from crushstore.namespace.model.records import Change, Details, Head, Retention
-from gateway.access import allows
+from crushstore.wire.dates import SECOND_NS, iso_time, parse_iso_time
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, iso_time, parse_iso_time
 from gateway.s3.body.payload import read_xml
 from gateway.s3.documents import branch, leaf, leaves, malformed, xml_response
 from gateway.s3.errors import S3Error

@@ -3,13 +3,13 @@
 from collections.abc import AsyncGenerator
 from functools import partial
 
+from crushstore.access import allows
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.content_types import content_type_of
 from crushstore.namespace.model.records import Head
-from gateway.access import allows
+from crushstore.wire.dates import SECOND_NS, http_date
 from gateway.http import Response
-from gateway.http.dates import SECOND_NS, http_date
 from gateway.http.messages import Piece
 from gateway.s3.authentication import as_header
 from gateway.s3.body.checksums import Checksum

@@ -4,8 +4,8 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from crushstore.access.conditions import facts_of_requested_tags
 from crushstore.namespace.model.records import Change
-from gateway.access.conditions import facts_of_requested_tags
 from gateway.http import Response
 from gateway.s3.body.payload import read_xml
 from gateway.s3.documents import Node, branch, leaves, xml_response

@@ -2,13 +2,13 @@
 
 from hashlib import md5
 
+from crushstore.access import owner_of_new
+from crushstore.access.acl import ACL
 from crushstore.encryption.segments import sealed_size
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.records import NULL_VERSION, Condition, Details, Head, Written
-from gateway.access import owner_of_new
-from gateway.access.acl import ACL
 from gateway.http import Response
 from gateway.http.transfers import SMALL_BYTES
 from gateway.s3.body.payload import Source, file_payload

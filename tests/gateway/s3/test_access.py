@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.access.conditions import Condition, like
+from crushstore.access.conditions import Condition, like
 from gateway.s3.errors import S3Error
 from gateway.s3.objects.encryption import customer_key
 from tests.cluster import eventually

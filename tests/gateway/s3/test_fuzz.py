@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import pytest
 
+from crushstore.access.policy import Policy
 from crushstore.errors import CrushstoreError
-from gateway.access.policy import Policy
 from gateway.s3.body.aws_chunked import ChunkDecoder
 from gateway.s3.body.form_data import FormReader
 from gateway.s3.body.form_policy import check_form

@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.access import *  # noqa: F403

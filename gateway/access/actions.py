@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.access.actions import *  # noqa: F403

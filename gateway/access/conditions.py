@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.access.conditions import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.access.decision import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.access.rules import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to the library."""
-
-from crushstore.wire.dates import *  # noqa: F403
