@@ -34,6 +34,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("group", "crushstore.cli.access.shares:group", "Name a set of users."),
         ("share", "crushstore.cli.access.shares:share", "Share a bucket or a folder, and see who can read it."),
         ("key", "crushstore.cli.access.keys:key", "Give a user further keys that can do less."),
+        ("encryption", "crushstore.cli.access.encryption:encryption", "Encrypt files at rest, and rotate the keys."),
     ],
     "Mounts, images and jobs": [
         ("mount", "fuse_mount.command:mount", "Mount a bucket as a folder."),

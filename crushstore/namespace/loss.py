@@ -11,9 +11,11 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.calls.catalogs import DescribeShard, GetBucket, ListBucketIds, NoteBucketId, RestoreBucket
 from crushstore.namespace.calls.chunks import HasChunk
+from crushstore.namespace.calls.files import GetFile
 from crushstore.namespace.calls.folders import AddHint
 from crushstore.namespace.calls.listing import ListShard
 from crushstore.namespace.calls.moves import CreateShard
+from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.content import chunk_pieces
@@ -32,6 +34,7 @@ from crushstore.namespace.model.objects import (
 from crushstore.namespace.model.paths import folders_above
 from crushstore.namespace.model.places import merged
 from crushstore.namespace.model.records import Head
+from crushstore.namespace.routing.links import find_file
 from crushstore.namespace.routing.session import Table
 from crushstore.packing.stubs import GetStub
 from crushstore.placement.hashing import object_hash, pg_of
@@ -165,7 +168,7 @@ class Losses:
         runs = list(head.runs)
         if head.link or head.pages:
             try:
-                reader = await bucket.open(key, version, allow_encrypted=True)
+                reader = Reader(bucket, key.encode(), await find_file(bucket, GetFile(0, key.encode(), version)))
             except MethodError as error:
                 if error.code == Code.MISSING_SHARD:
                     return DamagedFile(key, version, head.size, head.size)

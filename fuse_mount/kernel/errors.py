@@ -5,6 +5,7 @@ import logging
 import os
 
 from crushstore import errors
+from crushstore.encryption.keys import KEY_MISSING
 from crushstore.namespace.model.codes import Code
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ _LOGGED: dict[str, int] = {
     Code.RETAINED: errno.EPERM,
     Code.NOT_SUPPORTED: errno.EPERM,
     Code.ENCRYPTED: errno.EACCES,
+    KEY_MISSING: errno.ENOKEY,
     Code.TOO_FRAGMENTED: errno.EFBIG,
     Code.TOO_MANY_OPEN: errno.ENFILE,
     errors.FULL: errno.ENOSPC,

@@ -2,13 +2,16 @@
 
 import base64
 import hashlib
+import io
 import os
 import random
 import shutil
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.cluster import needs
 from tests.fuse_mount.calls import fails, opened
 
 MIB = 1 << 20
@@ -137,3 +140,75 @@ def test_an_encrypted_object_is_listed_and_cannot_be_opened(s3, at, here):
         with fails("EACCES"):
             os.open(here / "secret", flags)
     os.unlink(here / "secret")
+
+
+@pytest.fixture
+def rclone(cluster):
+    needs("rclone")
+    settings = {"TYPE": "s3", "PROVIDER": "Other", "ENDPOINT": cluster.endpoint, "ENV_AUTH": "true"}
+    env = cluster.env | {f"RCLONE_CONFIG_STORE_{name}": value for name, value in settings.items()}
+    return lambda *arguments: subprocess.run(["rclone", *map(str, arguments)], env=env, check=True)
+
+
+def test_rclone_sees_an_edit_of_the_same_size_and_an_append_to_a_multipart_file(pair, here, rclone, tmp_path):
+    remote = f"store:{pair[0].bucket}/{here.name}"
+    (tmp_path / "small").write_bytes(b"old")
+    (tmp_path / "parts").write_bytes(bytes(6 * MIB))
+    rclone("copy", "--s3-upload-cutoff=5M", tmp_path, remote)
+    with open(here / "small", "r+b") as small, open(here / "parts", "ab") as parts:
+        small.write(b"new")
+        parts.write(b"more")
+    rclone("sync", remote, tmp_path)
+    assert [(tmp_path / name).read_bytes() for name in ("small", "parts")] == [b"new", bytes(6 * MIB) + b"more"]
+
+
+@pytest.mark.parametrize("how", [[], ["--disable=copy"]], ids=["on the server", "through rclone"])
+def test_rclone_carries_links_modes_owners_and_times(pair, here, rclone, how):
+    def facts(path):
+        found = path.lstat()
+        return found.st_mode, found.st_uid, found.st_gid, found.st_mtime_ns, found.st_size
+
+    (tree := here / "tree").mkdir()
+    (tree / "file").write_bytes(b"private")
+    (tree / "file").chmod(0o640)
+    (tree / "link").symlink_to("file")
+    os.mkfifo(tree / "pipe")
+    for path in tree.iterdir():
+        if os.geteuid() == 0:
+            os.chown(path, 1234, 99, follow_symlinks=False)
+        os.utime(path, ns=(10**18, 10**18 + 123456789), follow_symlinks=False)
+    remote = f"store:{pair[0].bucket}/{here.name}"
+    rclone("sync", "-M", *how, f"{remote}/tree", f"{remote}/copy")
+    rclone("check", "--download", f"{remote}/tree", f"{remote}/copy")
+    assert {path.name: facts(path) for path in (here / "copy").iterdir()} == {p.name: facts(p) for p in tree.iterdir()}
+    assert os.readlink(here / "copy/link") == "file"
+
+
+def test_what_s3fs_writes_is_understood(s3, at, here):
+    s3.put_object(**at("link"), Body=b"target", Metadata={"mode": "41471", "uid": "7", "gid": "8", "mtime": "5"})
+    s3.put_object(**at("file"), Body=b"x", Metadata=(given := {"mode": "33152", "mtime": "1700000000.5"}))
+    assert os.readlink(here / "link") == "target" and s3.get_object(**at("link"))["Body"].read() == b"target"
+    assert ((here / "file").stat().st_mode, (here / "file").stat().st_mtime) == (0o100600, 1700000000.5)
+    assert s3.head_object(**at("file"))["Metadata"] == given
+    os.chmod(here / "file", 0o400)
+    assert s3.head_object(**at("file"))["Metadata"]["mode"] == "0100400"
+
+
+@pytest.mark.parametrize("way", ["small", "large", "parts", "copy", "linked", "own mode"])
+def test_an_upload_over_a_private_file_keeps_its_owner_and_mode(s3, at, here, there, way):
+    owner = (1234, 99) if os.geteuid() == 0 else (os.getuid(), os.getgid())
+    (here / "file").write_bytes(b"private")
+    if way == "linked":
+        os.link(here / "file", here / "other")
+    os.chown(here / "file", *owner)
+    os.chmod(here / "file", 0o4600)
+    if way == "parts":
+        s3.upload_fileobj(io.BytesIO(bytes(9 * MIB)), **at("file"))
+    elif way == "copy":
+        s3.put_object(**at("source"), Body=bytes(MIB))
+        s3.copy_object(**at("file"), CopySource=at("source"))
+    else:
+        metadata = {"mode": "640"} if way == "own mode" else {}
+        s3.put_object(**at("file"), Body=bytes(MIB if way == "large" else 1), Metadata=metadata)
+    found = (there / "file").stat()
+    assert (found.st_uid, found.st_gid, found.st_mode) == (*owner, 0o100640 if way == "own mode" else 0o100600)

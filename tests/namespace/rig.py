@@ -12,6 +12,7 @@ import msgspec
 
 import osd.methods  # noqa: F401
 from crushstore.client.client import _result_decoder
+from crushstore.encryption.keyring import empty_keyring, next_generation
 from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
@@ -40,6 +41,9 @@ TINY = Tuning(
     verdict_bytes=200,
 )
 NO_TRASH = BucketSettings(trash_seconds=0)
+KEYRING, MASTER_KEY = next_generation(
+    msgspec.structs.replace(empty_keyring(bytes(32)), names=("", "named")), [], random.Random(0)
+)
 START_NS = 1_700_000_000 * 10**9
 
 
@@ -132,13 +136,19 @@ class RigClient:
 
         self.before = None
         self.environment = Environment(None, "here", rig.now, rig.time_ns, random.Random(rig.random.random()), offload)
+        self.environment.master_keys.save([MASTER_KEY])
         self._rig = rig
 
     @property
     def map(self):
         rig = self._rig
         return SimpleNamespace(
-            settings=rig.settings, features=rig.features, pg_bits=4, trash_seconds=rig.trash_seconds, osds=rig.osds
+            settings=rig.settings,
+            features=rig.features,
+            pg_bits=4,
+            trash_seconds=rig.trash_seconds,
+            keyring=KEYRING,
+            osds=rig.osds,
         )
 
     def call(self, name, call, *, seconds=30):

@@ -10,6 +10,7 @@ from crushstore.environment import Environment
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.placement.cluster_map import Address, ClusterMap, Osd
 from crushstore.placement.features import KNOWN_FEATURES
+from crushstore.placement.keys import MasterKeysInMemory
 from monitors.core import Monitor
 from osd.daemon import Daemon
 from osd.folder import Identity
@@ -29,6 +30,7 @@ class Machine:
     def __init__(self, cluster, name, host):
         self.cluster, self.name, self.host = cluster, name, host
         self.process = None
+        self.master_keys = MasterKeysInMemory()  # As a synced file, it outlasts a crash.
         self.retired = False
         self.outages = 0  # Faults that keep it from starting.
 
@@ -47,7 +49,10 @@ class Machine:
             offload = Threads(process, cluster.plan.sync_seconds, self.disk).offload
             random = Random(cluster.world.random.getrandbits(64))
             network = cluster.network.attach(process)
-            process.run(self.main(Environment(network, self.host, process.time, process.time_ns, random, offload)))
+            clocks = process.time, process.time_ns
+            process.run(
+                self.main(Environment(network, self.host, *clocks, random, offload, master_keys=self.master_keys))
+            )
             cluster.world.note(f"START {self.name}")
 
     def kill(self, power=False):

@@ -8,10 +8,13 @@ import tempfile
 import weakref
 from collections import OrderedDict, defaultdict
 from contextlib import suppress
+from functools import cached_property
+from random import SystemRandom
 from typing import IO
 
 import msgspec
 
+from crushstore.encryption.segments import Cipher
 from crushstore.namespace.model.content import Content
 from crushstore.namespace.model.edits import Edit
 from crushstore.namespace.routing.session import Session
@@ -44,11 +47,16 @@ class Shelf:
         self._end = 0
         self._shelved = 0
 
+    @cached_property
+    def _cipher(self) -> Cipher:
+        """The files may be encrypted ones, and the local drive an OSD's."""
+        return Cipher(os.urandom(32))
+
     def use(self, item: Item) -> Item:
         """Make the item whole until another is used, and count it as it is now."""
         if item.place and self._file:
             offset, length = item.place
-            item.content.body, item.edits = _decode(os.pread(self._file.fileno(), length, offset))
+            item.content.body, item.edits = _decode(self._cipher.open(os.pread(self._file.fileno(), length, offset)))
         self.forget(item)
         if cost := len(item.content.body) + item.inline_bytes:
             self._in_memory[item] = cost
@@ -72,7 +80,7 @@ class Shelf:
 
     def _put_away(self, item: Item) -> None:
         file = self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        data = msgspec.msgpack.encode((item.content.body, item.edits))
+        data = self._cipher.seal(msgspec.msgpack.encode((item.content.body, item.edits)), SystemRandom())
         if not (free := self._free[_slot_bytes(len(data))]):
             free.append(self._end)
             self._end += _slot_bytes(len(data))

@@ -14,6 +14,7 @@ from crushstore.namespace.calls.undo import (
     MarkRestored,
 )
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.sealing import opened
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import encode_prefix, shared_key
 from crushstore.namespace.model.objects import REGISTRY
@@ -84,7 +85,7 @@ class Bin:
 
     async def open(self, row: TrashRow) -> Reader:
         for found in await self._on_record(row, partial(GetTrashed, 0)):
-            return Reader(self.route, row.key.encode(), found)
+            return Reader(self.route, row.key.encode(), await opened(self.route.session, found))
         raise refusal(Code.NO_SUCH_KEY, f"{row.key} is no longer in the trash")
 
     async def mark_restored(self, row: TrashRow) -> None:

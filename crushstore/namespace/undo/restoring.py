@@ -10,6 +10,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead
 from crushstore.namespace.data.copies import put_copy
 from crushstore.namespace.data.reader import Reader
+from crushstore.namespace.data.sealing import opened
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.names import encode_key, shared_key
 from crushstore.namespace.model.records import Condition, Details, Head, Record
@@ -63,7 +64,7 @@ async def head_of(route: Route, key: bytes) -> Head | None:
 
 
 async def open_reader(route: Route, key: bytes, version: str | None = None) -> Reader:
-    return Reader(route, key, await links.find_file(route, GetFile(0, key, version)))
+    return Reader(route, key, await opened(route.session, await links.find_file(route, GetFile(0, key, version))))
 
 
 async def for_each[Each](items: Iterable[Each], work: Callable[[Each], Awaitable[object]]) -> None:

@@ -117,9 +117,9 @@ def test_a_strange_query_never_falls_through(s3, raw, bucket, query):
 
 
 def test_what_is_missing_is_refused(s3, raw, bucket):
-    for target in "?website", "?encryption", "?notification", "?replication", "/key?torrent":
+    for target in "?website", "?notification", "?replication", "/key?torrent":
         assert raw("GET", f"/{bucket}{target}").code == "NotImplemented"
-    for option in {"ServerSideEncryption": "AES256"}, {"WebsiteRedirectLocation": "/x"}, {"WriteOffsetBytes": 0}:
+    for option in {"WebsiteRedirectLocation": "/x"}, {"WriteOffsetBytes": 0}:
         with refused("NotImplemented"):
             s3.put_object(Bucket=bucket, Key="key", **option)
     with refused("InvalidStorageClass"):

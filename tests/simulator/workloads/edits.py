@@ -52,6 +52,9 @@ class Edits(BucketWorkload, seeds=50):
     def excuses(self, error):
         return error.code in _RACES or super().excuses(error)
 
+    def new_bytes(self, size):
+        return self.random.randbytes(size)
+
     def _any_key(self, name):
         return self._homes[name] if self.random.random() < 0.8 else name + self.random.choice(("", ".moved", ".link"))
 
@@ -62,7 +65,7 @@ class Edits(BucketWorkload, seeds=50):
                 edits = []
                 for _ in range(random.choice((1, 1, 3))):
                     offset = random.randrange(_COUNTER_BYTES, random.choice((20, _MOST_BYTES)))
-                    data = random.randbytes(random.choice((5, 5, 200))) if random.random() < 0.85 else None
+                    data = self.new_bytes(random.choice((5, 5, 200))) if random.random() < 0.85 else None
                     await (file.write([(offset, data)]) if data else file.truncate(offset))
                     edits.append((offset, data))
                 await self.dawdle()
