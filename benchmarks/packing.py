@@ -7,7 +7,6 @@ import random
 import signal
 import subprocess
 import sys
-import sysconfig
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
@@ -103,9 +102,9 @@ def _beside_ceph(run: Run) -> Iterator[Row | None]:
 
 def _source_text(size: int) -> bytes:
     """The installed Python sources, each file once."""
-    roots = dict.fromkeys(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+    roots = Path(os.__file__).parent, Path(uvloop.__file__).parent.parent
     text = bytearray()
-    for path in (path for root in roots for path in sorted(Path(root).rglob("*.py")) if path.is_file()):
+    for path in (path for root in roots for path in sorted(root.rglob("*.py")) if path.is_file()):
         if len(text) >= size:
             break
         text += path.read_bytes()

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 
 from osd.replication.core import Core
 
-_WINDOW_SECONDS = 1.0
-_BUSY_REQUESTS = 4  # In one window. A stream of chunks is few requests for each OSD.
+_WINDOW_SECONDS = 0.5
+_BUSY_REQUESTS = 3  # In one window. A stream of chunks is few requests for each OSD.
 _PACKING_REST_FACTOR = 9.0
-_LONGEST_REST_SECONDS = 2.0
+_SHORTEST_REST_SECONDS = 0.001
+_LONGEST_REST_SECONDS = 5.0
 
 
 class Pace:
@@ -34,4 +35,7 @@ class Pace:
         began = context.monotonic()
         yield
         rest = (context.monotonic() - began) * (context.tuning.rest_factor if healing else _PACKING_REST_FACTOR)
-        await asyncio.sleep(min(rest, _LONGEST_REST_SECONDS) if self.clients_busy else 0)
+        until = context.monotonic() + min(rest, _LONGEST_REST_SECONDS)
+        await asyncio.sleep(0)
+        while self.clients_busy and (left := until - context.monotonic()) > _SHORTEST_REST_SECONDS:
+            await asyncio.sleep(min(left, _WINDOW_SECONDS / 4))

@@ -14,11 +14,14 @@ from crushstore.errors import FULL, CrushstoreError, MethodError, UnavailableErr
 from crushstore.namespace.calls.chunks import DeleteChunk, ReadChunk, WriteChunk
 from crushstore.namespace.data.chunks import read_chunk
 from crushstore.namespace.model.codes import Code
+from crushstore.packing.calls import PutFragment
 from crushstore.packing.schemes import Coding, Scheme, seed_of, tolerance
 from crushstore.packing.stubs import SwapStub
+from osd.methods import stubs as stub_methods
 from osd.methods.dispatch import METHODS
 from osd.methods.stubs import RAW, STUB, decode_stub, load_stub
-from osd.store.address import FRAGMENTS, chunk_and_attempt, fragment_address, name_and_key
+from osd.packing import holder
+from osd.store.address import FRAGMENTS, chunk_and_attempt, fragment_address, name_and_key, object_prefix, pg_holding
 from tests.simulator import audit
 from tests.simulator.disk import open_image
 from tests.simulator.faults import SLOW_FAULTS
@@ -27,6 +30,8 @@ from tests.simulator.workloads.workload import Workload
 
 # What gives up a disk's data on purpose, or leaves a PG one copy, has its own workload.
 _UNSUITED = {"accepted_loss", "settings"}
+# Beside the loss of two disks, a third OSD that drops out would be one loss too many.
+_HARMLESS = {"client_crash", "client_pause", "monitor_restart", "clock_step", "add_osd", "reweight", "split", "scrub"}
 
 
 def _fragments(connection):
@@ -72,6 +77,18 @@ async def rot_while_healing(storm):
             await storm.a_while(0.02, 0.2)
 
 
+async def late_fragment(storm):
+    """A fragment arrives long after its attempt was abandoned, and its drop."""
+    data, osd = storm.random.randbytes(50), storm.osd().id
+    call = PutFragment("chunk/0", storm.random.getrandbits(63), xxh3_64_intdigest(data), memoryview(data))
+
+    async def work(client):
+        with contextlib.suppress(CrushstoreError):
+            await client.ask_osd(osd, call)
+
+    storm.cluster.errand(work)
+
+
 async def recoding(storm):
     storm.operate(calls.SetSetting("coding", storm.random.choice(("auto", "off", "2+2", "3+2", "2+3"))))
 
@@ -84,7 +101,7 @@ async def pack(storm):
     storm.cluster.errand(work)
 
 
-_OWN_FAULTS = (lost_disks, rot_while_healing, recoding, pack)
+_OWN_FAULTS = (lost_disks, rot_while_healing, late_fragment, recoding, pack)
 SLOW_FAULTS.update({work.__name__: work for work in _OWN_FAULTS})
 
 
@@ -94,14 +111,19 @@ class Packing(Workload, seeds=12):
         self._data = {}  # Of every chunk that may have been written.
         self._kept = {}  # Those that were, and that nobody has begun to delete.
         self._deleted = []
+        for module, name, short in ((stub_methods, "_ATTEMPT_SECONDS", 0.05), (holder, "_DOUBT_SECONDS", 0)):
+            if cluster.plan.options.get(name, self.random.random() < 0.3):
+                self.patches.enter_context(mock.patch.object(module, name, short))
+        cluster.shared.observers.append(self._check_removals)
         call_type, decoder, self._real_swap = METHODS[SwapStub.__name__]
         self.patches.enter_context(mock.patch.dict(METHODS, {SwapStub.__name__: (call_type, decoder, self._swap)}))
 
     @staticmethod
     def adapt(plan, random):
         osds = random.choice((5, 5, 6, 6, 7))
-        faults = [name for name in plan.faults if name not in _UNSUITED]
-        faults += [work.__name__ for work in _OWN_FAULTS if random.random() < 0.4] or ["recoding"]
+        own = [work.__name__ for work in _OWN_FAULTS if random.random() < 0.3] or ["recoding"]
+        suited = _HARMLESS if "lost_disks" in own else set(plan.faults) - _UNSUITED
+        faults = own + [name for name in plan.faults if name in suited]
         coding = random.choice(("auto", "auto", "auto", "off", "2+2", "3+2"))
         settings = replace(
             plan.settings, copies=3, min_copies=2, coding=coding, pack_after_seconds=random.choice((0, 0, 1))
@@ -142,6 +164,15 @@ class Packing(Workload, seeds=12):
                 least = least.least(survived(old))
             if not survived(new).covers(least):
                 raise Violation("weakened", f"{chunk.name} went from {old} to {new}, which survives less than {least}")
+
+    def _check_removals(self, before, after):
+        for osd in before.map.osds.keys() - after.map.osds.keys():
+            for name in self._kept:
+                primary = self.cluster.osds[after.members(pg_holding(object_prefix(name), after.map.pg_bits))[0]]
+                if primary.running and primary.daemon and primary is not self.cluster.victim:
+                    stored = primary.daemon.records.get(object_prefix(name) + STUB)
+                    if stored and osd in decode_stub(stored).osds:
+                        raise Violation("weakened", f"osd.{osd} was removed with a fragment of {name}")
 
     def _may_forget(self, osd):
         return self.cluster.osds[osd] is self.cluster.victim and "restored_disk" in self.cluster.plan.faults
@@ -198,6 +229,10 @@ class Packing(Workload, seeds=12):
         try:
             for name in list(self._kept):
                 await self._read(client, name, 0, len(self._data[name]))
+            if self.cluster.rotted:
+                await audit.scrub_everything(self.cluster, client)
+                await asyncio.sleep(1)  # An OSD that met a ruined index stops.
+                await audit.settle(self.cluster)
             await audit.check_status(client)
             await pack_cluster(client, lambda left: None)
         except CrushstoreError as error:
