@@ -5,7 +5,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -47,16 +46,11 @@ def _await_ceph(store: Store, without: set[int], state: str) -> None:
 
 
 def _stop_two(store: Store) -> None:
-    """Both stores are told to serve with one copy of a name, and not to heal."""
+    """Both stores serve with one copy of a name, and neither heals yet."""
     if store.name == OURS:
         for command in ("config set min_copies 1", "osd stop 6", "osd stop 7"):
             store.output_of(*CRUSHSTORE, *command.split())
         return
-    pools = store.output_of(CEPH, "osd", "pool", "ls").split()
-    script = "".join(
-        f"osd pool set {pool} min_size {DATA if pool.endswith('.data') and 'rgw' in pool else 1}\n" for pool in pools
-    )
-    subprocess.run([CEPH], input=script, text=True, env=store.env, capture_output=True, check=True)
     for osd in (6, 7):
         os.kill(osd_pid(store, osd), signal.SIGKILL)
     _await_ceph(store, {6, 7}, "active")
