@@ -109,6 +109,11 @@ class Packing(msgspec.Struct):
     awaited_osds: list[int] = []  # They are down, and unreadable chunks have fragments there.
 
     @property
+    def is_whole(self) -> bool:
+        """No fragment is missing."""
+        return self.counted and not (self.chunks.degraded or self.chunks.unreadable or self.chunks.flawed)
+
+    @property
     def unsettled(self) -> int:
         chunks = self.chunks
         return chunks.recoding + chunks.misplaced + chunks.degraded + chunks.unreadable + chunks.flawed

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.1
 
 
 async def _until_whole(client: Client, seconds: float, also: Callable[[], bool] = lambda: True) -> bool:
-    """Whether every PG had all its copies, and every monitor was in the quorum, in time."""
+    """Whether every PG had all its copies, every chunk its fragments, and every monitor was in the quorum, in time."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while True:
@@ -29,6 +29,7 @@ async def _until_whole(client: Client, seconds: float, also: Callable[[], bool] 
                     epoch = client.map.epoch if also() else None
                     status = await client.ask_monitor(GetStatus(), seconds=2)
                     whole = status.serving and not status.pgs.degraded and all(each.votes for each in status.monitors)
+                    whole = whole and status.packing.is_whole
                     if whole and epoch is not None and status.epoch >= epoch:
                         return True
                 await asyncio.sleep(POLL_SECONDS)
@@ -73,7 +74,9 @@ async def restart(
         raise CrushstoreError(f"no daemon named {unknown[0]!r} runs here. These do: {', '.join(running)}")
     with closing(await connect(directory)) as client:
         if not await _until_whole(client, timeout):
-            raise CrushstoreError("nothing was restarted, as copies or monitors are missing.\nSee: crushstore status")
+            raise CrushstoreError(
+                "nothing was restarted, as copies, fragments or monitors are missing.\nSee: crushstore status"
+            )
         for name in names or running:
             # A new release may run other daemons, and the manager leaves when it is idle.
             if name != supervisor.NAME and all(each.name != name for each in await supervisor.daemons(folder)):
