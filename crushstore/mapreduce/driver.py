@@ -115,6 +115,8 @@ def _discard(connection: Connection, target: Output) -> None:
 
 async def _plan(found: list[splits.InputFile], pool: Workers, job: Job, split_bytes: int | None) -> list[splits.Split]:
     """On the connection's loop, which owns the map."""
+    if len(pool.count_by_host) > 1:
+        found = await splits.located(found)
     return splits.plan(found, pool.count_by_host, split_bytes, per_file=job.per_file, in_order=not job.reducers)
 
 

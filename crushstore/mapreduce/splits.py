@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ from crushstore.mapreduce import globs
 from crushstore.mapreduce.job import JobError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.names import split_path
-from crushstore.namespace.model.records import BlockLocation, Head
+from crushstore.namespace.model.records import BlockLocation, Found, Head
 from crushstore.namespace.tree import head_or_none
+from crushstore.tasks import gather_all
 
 SMALLEST_SPLIT_BYTES = 4 << 20
 LARGEST_SPLIT_BYTES = 128 << 20
@@ -24,6 +27,7 @@ PROCESS_COST_BYTES = 256 << 10
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 UNREADABLE = (".lzma", ".tgz", ".br", ".7z", ".z", ".lz4", ".lzo", ".snappy", ".deflate", ".zip")
 TYPICAL_COMPRESSION = 4
+_LOCATED_AT_ONCE = 32
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
@@ -50,6 +54,7 @@ class InputFile(NamedTuple):
     bucket: Bucket
     key: str
     head: Head
+    blocks: list[BlockLocation] | None = None  # Of a file whose chunks were asked.
 
 
 class Split(NamedTuple):
@@ -111,11 +116,26 @@ def readable_at(head: Head, blocks: list[BlockLocation]) -> list[tuple[int, int,
     return [(block.offset, block.offset + block.length, block.hosts[:copies]) for block in blocks]
 
 
+async def located(files: Sequence[InputFile]) -> list[InputFile]:
+    """The map tells where copies are, but only a chunk knows whether it is coded, and where its fragments are."""
+
+    async def locate(file: InputFile) -> InputFile:
+        if not file.head.runs or file.head.pages:
+            return file
+        return file._replace(blocks=await Reader(file.bucket, file.key.encode(), Found(file.head)).locations())
+
+    return [
+        each
+        for batch in batched(files, _LOCATED_AT_ONCE, strict=False)
+        for each in await gather_all(map(locate, batch))
+    ]
+
+
 def _cut(file: InputFile, most_bytes: int, *, locate: bool) -> Iterator[tuple[Piece, dict[str, int]]]:
-    bucket, key, head = file
+    bucket, key, head, blocks = file
     whole = Piece(bucket.name, key, head.size, head.etag, 0, head.size, head.is_inline)
     ranges: list[tuple[int, int, tuple[str, ...]]] = [(0, head.size, ())]
-    if locate and (blocks := bucket.block_locations(key, head)):
+    if locate and (blocks := blocks or bucket.block_locations(key, head)):
         ranges = readable_at(head, blocks)
     if head.size <= most_bytes or whole.compression:
         held: dict[str, int] = {}

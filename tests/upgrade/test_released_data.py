@@ -67,6 +67,13 @@ def test_every_byte_and_attribute_is_as_it_was(released, store):
     assert not changed, "\n".join(changed)
 
 
+def test_released_data_is_packed_and_reads_the_same(released, store):
+    files = store.bucket("files")
+    before = {key: files.get(key) for key, _ in files.walk() if not key.startswith("sealed/")}
+    assert released.json("pack")["chunks"]["packed"] > 0
+    assert {key: files.get(key) for key in before} == before
+
+
 def test_the_features_are_on_when_it_is_ready(store):
     assert store.client.map.features == KNOWN_FEATURES
 

@@ -70,9 +70,9 @@ class SplitReader:
             raise JobError(f"cannot read {piece.url}: {error}") from error
         if (reader.head.size, reader.head.etag) != (piece.size, piece.etag):
             raise JobError(f"{piece.url} changed while the job ran")
-        for start, end, hosts in readable_at(reader.head, reader.block_locations()):
+        for start, end, hosts in readable_at(reader.head, await reader.locations(piece.start, piece.end)):
             if self._connection.host in hosts:
-                self.local_bytes += max(0, min(end, piece.end) - max(start, piece.start))
+                self.local_bytes += end - start
         return reader
 
     async def _fetch_inline(self, piece: Piece) -> bytes:

@@ -57,10 +57,14 @@ async def read_chunk(client: Client, name: str, call: ReadChunk) -> list[bytes |
 
 
 async def coded_among(client: Client, names: Iterable[str]) -> dict[str, Stub]:
-    """The stubs of those of these chunks that are coded."""
+    """The stubs of those of these chunks that are coded. One whose PG does not serve is not waited for."""
+
+    def can_answer(name: str) -> bool:
+        return sum(client.map.osds[osd].up for osd in client.members(name)) >= client.map.settings.min_copies
+
     coded: dict[str, Stub] = {}
     if Feature.PACKING in client.map.features:
-        for batch in batched(dict.fromkeys(names), _ASKED_AT_ONCE, strict=False):
+        for batch in batched(filter(can_answer, dict.fromkeys(names)), _ASKED_AT_ONCE, strict=False):
             stubs = await gather_all(client.call(name, GetStub()) for name in batch)
             coded |= {name: stub for name, stub in zip(batch, stubs, strict=True) if stub and stub.fragments}
     return coded

@@ -142,18 +142,21 @@ class Reader:
         """The start and the end of each part that is not a hole, in order. It costs no call."""
         return self.content.data_ranges(start, end)
 
+    def _pieces(self, start: int, end: int) -> Iterator[tuple[int, int, str, int | None]]:
+        """As `blocks`, for a range, and with the offset in the object if that is a chunk."""
+        shard = self._route.shard_of(shared_key(self.head.file_id) if self.head.links else self._key)
+        for run in self.content.runs.touching(start, end) if start < end else ():
+            if start < run.offset:
+                yield start, run.offset - start, shard, None
+            for offset, index, inside, length in chunk_pieces(clip(run, start, end)):
+                yield offset, length, chunk_name(run.blob, index), inside
+            start = run.end
+        if start < end:
+            yield start, end - start, shard, None
+
     def blocks(self) -> Iterator[tuple[int, int, str]]:
         """Yield the offset, the length and the object of each piece of the file. The shard stands for holes too."""
-        shard = self._route.shard_of(shared_key(self.head.file_id) if self.head.links else self._key)
-        done = 0
-        for run in self.content.runs.touching(0, self.head.size):
-            if done < run.offset:
-                yield done, run.offset - done, shard
-            for offset, index, _, length in chunk_pieces(run):
-                yield offset, length, chunk_name(run.blob, index)
-            done = run.end
-        if done < self.head.size:
-            yield done, self.head.size - done, shard
+        return (piece[:3] for piece in self._pieces(0, self.head.size))
 
     def _location(self, offset: int, length: int, osds: tuple[int, ...]) -> BlockLocation:
         known = self._route.client.map.osds
@@ -167,24 +170,17 @@ class Reader:
         return [self._location(offset, length, members(name)) for offset, length, name in self.blocks()]
 
     async def locations(self, start: int = 0, end: int | None = None) -> list[BlockLocation]:
-        """The blocks that touch a range. It asks each chunk, and gives a coded one as a block for each fragment."""
-        client, end = self._route.client, self.head.size if end is None else end
-        blocks = [block for block in self.blocks() if block[0] < end and start < block[0] + block[1]]
-        chunks = {
-            offset: (chunk_name(run.blob, index), inside)
-            for run in self.content.runs.touching(start, end)
-            for offset, index, inside, length in chunk_pieces(run)
-            if offset < end and start < offset + length
-        }
-        coded = await coded_among(client, [name for name, _ in chunks.values()])
+        """Where the bytes of a range are. It asks each chunk, and gives a coded one as a block for each fragment."""
+        client = self._route.client
+        pieces = list(self._pieces(start, self.head.size if end is None else min(end, self.head.size)))
+        coded = await coded_among(client, [name for _, _, name, inside in pieces if inside is not None])
         locations = []
-        for offset, length, name in blocks:
-            if (stub := coded.get(name)) is None:
+        for offset, length, name, inside in pieces:
+            if inside is None or (stub := coded.get(name)) is None:
                 locations.append(self._location(offset, length, client.members(name)))
                 continue
-            base = offset - chunks[offset][1]
-            cuts = [min(max(base + stub.offset_of(index), offset), offset + length) for index in range(stub.data + 1)]
+            cuts = [min(max(stub.offset_of(index) - inside, 0), length) for index in range(stub.data + 1)]
             for (first, past), osd in zip(pairwise(cuts), stub.osds, strict=False):
                 if first < past:
-                    locations.append(self._location(first, past - first, (osd,)))
+                    locations.append(self._location(offset + first, past - first, (osd,)))
         return locations
