@@ -27,6 +27,12 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("quota", "crushstore.cli.files.quota:quota", "Show or set how much a bucket may hold."),
         ("locate", "crushstore.cli.files.locate:locate", "Show each step from a name to its OSDs."),
     ],
+    "Undo": [
+        ("trash", "crushstore.cli.undo.trash:trash", "List and restore what was deleted or replaced."),
+        ("snapshot", "crushstore.cli.undo.snapshot:snapshot", "Keep a bucket as it is, compare it, and go back."),
+        ("versioning", "crushstore.cli.undo.versions:versioning", "Show or set whether a bucket keeps versions."),
+        ("restore", "crushstore.cli.undo.versions:restore", "Take a folder with versions back to a time."),
+    ],
     "People": [
         ("login", "crushstore.cli.access.login:login", "Use a cluster from this machine, with your own key."),
         ("logout", "crushstore.cli.access.login:logout", "Forget that key."),

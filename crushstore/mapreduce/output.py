@@ -29,6 +29,7 @@ class Output:
         if not (key := key.rstrip("/")):
             raise JobError(f"the output must be a new folder in a bucket, such as {name or 'BUCKET'}/out")
         output = cls(await namespace.bucket(name, fresh=True), key)
+        output.bucket.require_writable()
         if output.bucket.info.settings.default_retention:
             raise JobError(f"the bucket {name} retains all that is written to it, and a job must remove its scratch")
         await output._refuse_if_there()
@@ -52,7 +53,7 @@ class Output:
         try:
             await self._refuse_if_there(claimed=True)
         except JobError:
-            await self.bucket.delete(self.scratch, claim.version)
+            await self.bucket.delete(self.scratch, claim.version, trash=False)
             raise
 
     async def publish(self, parts: Sequence[str]) -> list[str]:
@@ -79,5 +80,5 @@ class Output:
 
     async def _remove_scratch(self) -> None:
         """By version, so that a versioned bucket keeps none of it."""
-        while await remove_tree(self.bucket, self.scratch, versions=True):
+        while await remove_tree(self.bucket, self.scratch, versions=True, trash=False):
             pass

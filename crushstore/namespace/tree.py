@@ -177,6 +177,7 @@ async def remove_tree(
     key: str,
     *,
     versions: bool = False,
+    trash: bool = True,
     permit: Callable[[list[str]], Awaitable[None]] | None = None,
     report: Report | None = None,
 ) -> bool:
@@ -194,7 +195,8 @@ async def remove_tree(
         if permit:
             await permit([name for name, _ in files])
         await outcomes.run(
-            (name, head.size, bucket.delete(name, head.version if versions else None)) for name, head in files
+            (name, head.size, bucket.delete(name, head.version if versions else None, trash=trash))
+            for name, head in files
         )
     outcomes.finish()
     return outcomes.count > 0

@@ -80,6 +80,8 @@ def _cluster(out: _Families, status: Status) -> None:
     out.gauge("size_bytes", "The size of the drives of live OSDs.", status.capacity.total_bytes)
     for name in ("garbage_entries", "garbage_bytes"):
         out.gauge(name, "Deleted or unfinished files that wait to be freed.", status.gauges.get(name, 0))
+    for name, keeper in (("trash", "the trash"), ("version", "old versions"), ("snapshot", "snapshots")):
+        out.gauge(f"{name}_bytes", f"One copy of what is in {keeper}.", status.gauges.get(f"{name}_bytes", 0))
     _packing(out, status.packing)
     for monitor in status.monitors:
         out.gauge("monitor_up", "Whether the monitor answers.", monitor.up, host=monitor.host)

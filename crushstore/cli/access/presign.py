@@ -35,7 +35,9 @@ async def presign(
     if remote.names_folder or (method == "GET" and remote.head is None):
         raise CrushstoreError(f"there is no file {remote}")
     endpoint, keys = gateway_url(find(directory)), (user.access_key, user.secret_key)
-    url = presign_url(endpoint, remote.bucket.info.name, remote.key, *keys, method=method, expires_seconds=expires)
+    url = presign_url(
+        endpoint, remote.bucket.name.replace("@", "_"), remote.key, *keys, method=method, expires_seconds=expires
+    )
     if json:
         print_json({"url": url, "method": method, "expires_seconds": expires})
     else:

@@ -82,6 +82,9 @@ def _print_status(report: Status) -> None:
     if entries := int(report.gauges.get("garbage_entries", 0)):
         size = format_bytes(report.gauges.get("garbage_bytes", 0))
         lines["garbage"] = f"{size} of {counted(entries, 'deleted or unfinished file')} waits to be freed"
+    kept = {"trash_bytes": "the trash", "version_bytes": "old versions", "snapshot_bytes": "snapshots"}
+    if any(report.gauges.get(name) for name in kept):
+        lines["undo"] = ", ".join(f"{format_bytes(report.gauges.get(name, 0))} in {kept[name]}" for name in kept)
     for label, text in lines.items():
         print(f"{label + ':':9}{text}")
     for problem in report.problems:

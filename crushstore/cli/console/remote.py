@@ -39,6 +39,7 @@ class Remote:
     key: str
     head: Head | None = None
     is_folder: bool = False
+    version: str | None = None  # Of the file, if it is not simply the latest.
 
     def __str__(self) -> str:
         return f"{self.bucket.name}/{self.key}".removesuffix("" if self.key else "/")
@@ -120,6 +121,15 @@ async def find(namespace: Namespace, paths: Sequence[str]) -> list[Remote]:
             raise MissingError(f"there is no file or folder {remote}")
         found += matches
     return found
+
+
+async def find_version(namespace: Namespace, paths: Sequence[str], version: str | None) -> list[Remote]:
+    if version is None:
+        return await find(namespace, paths)
+    if len(paths) != 1:
+        raise CrushstoreError("--version is for one file. To see its versions: crushstore ls --versions BUCKET/KEY")
+    remote = await look_up(namespace, paths[0])
+    return [Remote(remote.bucket, remote.key, await remote.bucket.head(remote.key, version), version=version)]
 
 
 async def _matches(remote: Remote) -> list[Remote]:

@@ -130,7 +130,7 @@ async def _write_with_holes(reader: Reader, file: BinaryIO, advance: Advance) ->
 async def download(source: Remote, path: str, force: bool, advance: Advance, *, keep_details: bool = False) -> None:
     if not force and os.path.lexists(path):
         raise _exists(path)
-    reader = await source.bucket.open(source.key)
+    reader = await source.bucket.open(source.key, source.version)
     posix = reader.head.details.posix
     mode = posix.mode & 0o777 if posix else 0o666
     with local.replacing(path) as temporary:

@@ -18,6 +18,7 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.names import split_path
+from crushstore.namespace.moves.buckets import refuse_with_snapshots
 
 
 async def mkdir(
@@ -62,6 +63,8 @@ async def mv(*paths: str, recursive: Recursive = False, force: Force = False, di
         found = await find(namespace, source_paths)
         if whole := next((source for source in found if not source.key), None):
             raise CrushstoreError(f"{whole} is a bucket, which cannot be renamed.\nTo move what is in it: '{whole}/*'")
+        for source in found:
+            source.bucket.require_writable()
         sources = [source.one_thing(recursive=recursive or source.head is None) for source in found]
         routes = landings(sources, await look_up(namespace, target_path))
         taken: dict[str, Remote] = {}
@@ -98,7 +101,7 @@ async def rm(
     *paths: str,
     recursive: Recursive = False,
     force: Annotated[bool, Parameter(name=["--force", "-f"], help="Say nothing of what is already gone.")] = False,
-    versions: Annotated[bool, Parameter(help="Also destroy old versions, in a bucket that keeps them.")] = False,
+    versions: Annotated[bool, Parameter(help="Also delete old versions, in a bucket that keeps them.")] = False,
     directory: Directory = None,
 ) -> None:
     """Remove files, folders or buckets. Without -r, a folder or bucket must be empty.
@@ -148,6 +151,9 @@ async def _find_for_removal(
 
 
 async def _removable(target: Remote, recursive: bool) -> Remote:
+    target.bucket.require_writable()
+    if not target.key:
+        refuse_with_snapshots(target.bucket.info)
     if not target.exists:
         return target
     if not recursive and target.head is None:
@@ -181,6 +187,6 @@ async def _remove_bucket(bucket: Bucket, recursive: bool) -> None:
         if error.code == Code.BUCKET_NOT_EMPTY and not (await bucket.list(limit=1)).files:
             raise CrushstoreError(
                 f"bucket {bucket.info.name} still holds old versions or unfinished uploads.\n"
-                "To destroy them too, add -r --versions."
+                "To delete them too, add -r --versions."
             ) from error
         raise

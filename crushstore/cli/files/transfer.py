@@ -12,13 +12,14 @@ from cyclopts import Parameter
 from crushstore.cli.console.batches import Advance, Job, Totals, failed_job, run_jobs
 from crushstore.cli.console.options import Directory, Force, Json, Recursive
 from crushstore.cli.console.output import counted, format_bytes, note, print_json
-from crushstore.cli.console.remote import Remote, destination, find, look_up, opened, sources_and_target
+from crushstore.cli.console.remote import Remote, destination, find, find_version, look_up, opened, sources_and_target
 from crushstore.cli.files import copying, local
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.records import Details
 from crushstore.namespace.tree import keep_folder
 
 STANDARD_STREAM = "-"
+Version = Annotated[str | None, Parameter(help="This version of the file, as `ls --versions` shows it.")]
 
 
 def _report(verb: str, totals: Totals, json: bool) -> None:
@@ -100,7 +101,12 @@ async def _put_empty_folder(remote: Remote, advance: Advance) -> None:
 
 
 async def get(
-    *paths: str, recursive: Recursive = False, force: Force = False, json: Json = False, directory: Directory = None
+    *paths: str,
+    recursive: Recursive = False,
+    force: Force = False,
+    version: Version = None,
+    json: Json = False,
+    directory: Directory = None,
 ) -> None:
     """Download files or folders.
 
@@ -113,9 +119,11 @@ async def get(
     """
     source_paths, target = sources_and_target([*paths, "."] if len(paths) == 1 else paths, "get BUCKET/KEY... LOCAL")
     if target == STANDARD_STREAM:
-        return await cat(*source_paths, directory=directory)
+        return await cat(*source_paths, version=version, directory=directory)
     async with opened(directory) as namespace:
-        sources = [source.one_thing(recursive=recursive) for source in await find(namespace, source_paths)]
+        sources = [
+            source.one_thing(recursive=recursive) for source in await find_version(namespace, source_paths, version)
+        ]
         inside = os.path.isdir(target) or len(sources) > 1 or (target.endswith("/") and not sources[0].is_folder)
         if inside or sources[0].is_folder:
             tree = local.Tree(target)
@@ -132,7 +140,7 @@ async def _download_to_named(source: Remote, path: str, force: bool, advance: Ad
     """The user named this very path, so it may be a link, a pipe or a device."""
     if os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as file:
-            await copying.write_out(await source.bucket.open(source.key), file, advance)
+            await copying.write_out(await source.bucket.open(source.key, source.version), file, advance)
     elif not os.path.isdir(parent := os.path.dirname(path) or "."):
         raise CrushstoreError(f"there is no local folder {parent}")
     else:
@@ -161,7 +169,7 @@ async def download_into(
         raise CrushstoreError("no local path can hold this key, which ends in a slash and has content")
 
 
-async def cat(*paths: str, directory: Directory = None) -> None:
+async def cat(*paths: str, version: Version = None, directory: Directory = None) -> None:
     """Write files to standard output.
 
     Example: `crushstore cat 'jobs/out/part-*'`
@@ -169,10 +177,12 @@ async def cat(*paths: str, directory: Directory = None) -> None:
     if not paths:
         raise CrushstoreError("a file is needed: crushstore cat BUCKET/KEY...")
     async with opened(directory) as namespace:
-        for source in await find(namespace, paths):
+        for source in await find_version(namespace, paths, version):
             if source.head is None:
                 raise CrushstoreError(f"{source} is a folder")
-            await copying.write_out(await source.bucket.open(source.key), sys.stdout.buffer, lambda _: None)
+            await copying.write_out(
+                await source.bucket.open(source.key, source.version), sys.stdout.buffer, lambda _: None
+            )
 
 
 async def cp(
@@ -204,7 +214,7 @@ def landings(sources: Sequence[Remote], target: Remote) -> list[tuple[Remote, Re
     routes = []
     for source in sources:
         landing = destination(target, source.name, source_is_folder=source.is_folder, sources=len(sources))
-        if landing.bucket.info.name == source.bucket.info.name:
+        if landing.bucket.name == source.bucket.name:
             if source.is_folder and landing.prefix.startswith(source.prefix):
                 raise CrushstoreError(f"{source} cannot go into itself")
             if landing.key == source.key:

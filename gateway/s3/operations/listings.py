@@ -74,7 +74,7 @@ async def list_objects(request: S3Request) -> Response:
     found = await bucket.list_briefly(page.prefix, delimiter=page.delimiter, after=marker, limit=page.limit)
     return xml_response(
         "ListBucketResult",
-        leaves(Name=bucket.name, MaxKeys=page.limit),
+        leaves(Name=request.bucket_name, MaxKeys=page.limit),
         page.leaves(Marker=marker, NextMarker=found.next_after if page.delimiter else None),
         page.frame(found.prefixes, found.next_after),
         *page.contents(found.files, bucket.info),
@@ -105,7 +105,7 @@ async def list_objects_v2(request: S3Request) -> Response:
     found = await bucket.list_briefly(page.prefix, delimiter=page.delimiter, after=after, limit=page.limit)
     return xml_response(
         "ListBucketResult",
-        leaves(Name=bucket.name, MaxKeys=page.limit, KeyCount=len(found.files) + len(found.prefixes)),
+        leaves(Name=request.bucket_name, MaxKeys=page.limit, KeyCount=len(found.files) + len(found.prefixes)),
         leaves(ContinuationToken=token, NextContinuationToken=found.next_after and make_token(found.next_after)),
         page.leaves(StartAfter=start_after or None),
         page.frame(found.prefixes, found.next_after),
@@ -140,7 +140,7 @@ async def list_object_versions(request: S3Request) -> Response:
             )
     return xml_response(
         "ListVersionsResult",
-        leaves(Name=bucket.name, MaxKeys=page.limit),
+        leaves(Name=request.bucket_name, MaxKeys=page.limit),
         page.leaves(KeyMarker=after, NextKeyMarker=found.next_after),
         leaves(VersionIdMarker=after_version, NextVersionIdMarker=found.next_after_version),
         page.frame(found.prefixes, found.next_after),
@@ -171,7 +171,7 @@ async def list_multipart_uploads(request: S3Request) -> Response:
     ]
     return xml_response(
         "ListMultipartUploadsResult",
-        leaves(Bucket=bucket.name, MaxUploads=page.limit),
+        leaves(Bucket=request.bucket_name, MaxUploads=page.limit),
         page.leaves(KeyMarker=after, NextKeyMarker=found.next_after),
         leaves(UploadIdMarker=after_upload, NextUploadIdMarker=found.next_after_upload),
         page.frame(found.prefixes, found.next_after),
