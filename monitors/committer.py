@@ -7,6 +7,7 @@ from crushstore.admin.calls import NO_QUORUM
 from crushstore.errors import MethodError, UnavailableError
 from crushstore.placement.cluster_map import ClusterMap, is_partial
 from crushstore.placement.layout import Layout
+from crushstore.wire.map_history import MapHistory
 from monitors.store import MapStore
 from monitors.transition import Proposal, advance
 
@@ -30,6 +31,8 @@ class Committer:
         spared: Callable[[], Collection[int]],
     ) -> None:
         self.layout = Layout(cluster_map)
+        self.history = MapHistory()
+        self.history.add(cluster_map)
         self.store = store
         self.frozen = ""  # Why the store cannot be reached, if it cannot.
         self._adopted = adopted
@@ -112,4 +115,5 @@ class Committer:
     def _adopt(self, layout: Layout) -> None:
         if layout.map.epoch > self.layout.map.epoch:
             before, self.layout = self.layout, layout
+            self.history.add(layout.map)
             self._adopted(before, layout)

@@ -21,7 +21,7 @@ from crushstore.placement.cluster_map import Address, ClusterMap, Fullness
 from crushstore.placement.layout import Layout
 from crushstore.wire.call import Call
 from crushstore.wire.hosts import remote_host
-from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Ping, Pong, Reply, Request, WatchMap
+from crushstore.wire.messages import Elsewhere, Failure, Message, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
 from monitors import changes, crowding, host_changes, master_key
@@ -220,8 +220,8 @@ class Monitor:
     def _send_map(self, connection: Connection) -> None:
         caller = self._connections[connection]
         if caller.epoch is not None and caller.epoch < self.map.epoch:
+            connection.send(self._committer.history.news(caller.epoch if caller.features else 0))
             caller.epoch = self.map.epoch
-            connection.send(NewMap(self.map))
 
     def _adopted(self, before: Layout, after: Layout) -> None:
         self._detector.observe(after.map)

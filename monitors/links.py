@@ -8,7 +8,7 @@ import msgspec
 from crushstore.admin.calls import CompareNotes, Notes
 from crushstore.environment import Environment
 from crushstore.placement.cluster_map import Address
-from crushstore.wire.messages import Message, NewMap, Ping, Reply, Request, WatchMap
+from crushstore.wire.messages import MapChanges, Message, NewMap, Ping, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Network
 from monitors.committer import Committer
 from monitors.detector import QUIET_SECONDS, Detector
@@ -76,8 +76,10 @@ class Peer:
                 self._answered_at, self._notes = self._now(), notes
                 for osd, boot, age_seconds in notes.heard:
                     self._detector.heard_elsewhere(osd, boot, age_seconds)
-            elif isinstance(message, NewMap):
-                self._committer.learn(message.map)
+            elif isinstance(message, NewMap | MapChanges) and (
+                stored := self._committer.history.read(message, connection.send)
+            ):
+                self._committer.learn(stored)
 
     def closed(self, connection: Connection) -> None:
         self._connection = None

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import osd.methods  # noqa: F401  (registers every method)
 from crushstore.client import Client
 from crushstore.placement.cluster_map import Address, Osd
 from crushstore.placement.layout import Layout
-from crushstore.wire.messages import Append, Message, NewMap, Ping, Pong, Room
+from crushstore.wire.messages import Append, MapChanges, Message, NewMap, Ping, Pong, Room
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot
 from osd.chores import Chores
@@ -153,8 +154,8 @@ class Daemon:
                     self.core.requests.features[connection] = message.features
                 connection.send(Pong())
                 connection.send(Room(space.room_bytes(self._space)))
-            elif type(message) is NewMap:
-                self._client.adopt(message.map)
+            elif type(message) is NewMap or type(message) is MapChanges:
+                self._client.take_news(message, connection.send)
             else:
                 receive(connection, message)
         if type(messages[-1]) is Append:
@@ -169,8 +170,8 @@ class Daemon:
 
     def _receive_from_peer(self, osd_id: int, messages: list[Message]) -> None:
         for message in messages:
-            if type(message) is NewMap:
-                self._client.adopt(message.map)
+            if type(message) is NewMap or type(message) is MapChanges:
+                self._client.take_news(message, partial(self._peers.to_peer, osd_id))
             else:
                 self.core.receive_from_peer(osd_id, message)
 

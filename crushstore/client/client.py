@@ -15,7 +15,8 @@ from crushstore.placement.cluster_map import Address, ClusterMap, as_known, is_p
 from crushstore.placement.hashing import object_hash, pg_of
 from crushstore.placement.layout import Layout
 from crushstore.wire.call import DIRECT, MAX_CALL_BYTES, MAX_WRITE_SECONDS, Call
-from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, WatchMap
+from crushstore.wire.map_history import MapHistory
+from crushstore.wire.messages import Elsewhere, Failure, MapChanges, Message, NewMap, Reply, Request, WatchMap
 
 DEADLINE_SECONDS = 30.0
 _TICK_SECONDS = 0.25
@@ -52,6 +53,7 @@ class Client:
         self._own_monitors = [monitor for monitor in monitors if monitor.host == environment.host]
         self._seeds = seeds
         self._epoch = 0
+        self._history = MapHistory()
         self._number = 0
         self._writes: dict[int, None] = {}  # The unfinished ones, oldest first.
         self._channels: dict[int, Channel] = {}
@@ -132,6 +134,10 @@ class Client:
         self._send(pending, pending.first)
         return future
 
+    def take_news(self, news: NewMap | MapChanges, reply: Callable[[WatchMap], None]) -> None:
+        if cluster_map := self._history.read(news, reply):
+            self.adopt(cluster_map)
+
     def adopt(self, cluster_map: ClusterMap) -> None:
         """Take a map, from whatever source, if it is newer."""
         if cluster_map.epoch <= self._epoch or (self._epoch and cluster_map.cluster != self.map.cluster):
@@ -141,6 +147,7 @@ class Client:
         cluster_map = as_known(cluster_map, self.environment.features)
         self.layout = Layout(cluster_map, self.layout if self._epoch else None)
         self.map, self._epoch = cluster_map, cluster_map.epoch
+        self._history.add(cluster_map)
         # After `recover`, the map on an OSD's disk may name none but lost monitors.
         self._monitors = list(dict.fromkeys([*cluster_map.monitors, *self._own_monitors])) or self._monitors
         while self._strangers:
@@ -255,10 +262,10 @@ class Client:
                     self._lost(channel)
                 elif (pending := channel.waiting.pop(message.number, None)) is not None:
                     self._rest(pending)
-            elif type(message) is NewMap:
-                self.adopt(message.map)
+            elif type(message) is NewMap or type(message) is MapChanges:
+                self.take_news(message, channel.connection.send)
             elif type(message) is WatchMap and message.epoch < self._epoch:
-                channel.connection.send(NewMap(self.map))
+                channel.connection.send(self._history.news(message.epoch))
 
     def _finish(self, pending: Pending, answer: Reply | Failure) -> None:
         self._writes.pop(pending.first, None)

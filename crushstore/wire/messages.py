@@ -52,6 +52,13 @@ class NewMap(_Message, tag=6):
     map: ClusterMap
 
 
+class MapChanges(_Message, tag=18):
+    since: int
+    digest: int  # Of the map of that epoch.
+    epoch: int
+    difference: msgspec.Raw
+
+
 class Ping(_Message, tag=7):
     features: int = 0  # How many the sender knows. A client says so in its first message, and 0.1.0 never does.
 
@@ -123,6 +130,6 @@ class Suspect(_Message, tag=17):
     yours: bool = False  # From the primary instead: the receiver's copy was found bad.
 
 
-Message = (Request | Reply | Failure | Elsewhere | WatchMap | NewMap | Ping | Pong) | (
+Message = (Request | Reply | Failure | Elsewhere | WatchMap | NewMap | MapChanges | Ping | Pong) | (
     Append | Synced | Gap | Question | Answer | AskLease | Lease | Room | Suspect
 )

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from crushstore.placement.cluster_map import ClusterMap
 from crushstore.placement.layout import Layout
+from crushstore.wire.map_history import MapHistory
 from crushstore.wire.messages import Message
 from crushstore.wire.osd_reports import ScrubResult
 from osd.replication.copies import Copies
@@ -46,6 +47,7 @@ class Context:
         self.time_ns = time_ns
         self.tuning = tuning
         self.epoch = 0
+        self.maps = MapHistory()
         self.counters: Counter[str] = Counter()
         self.held_bytes = 0
         self.rooms: dict[int, int] = {}  # What each OSD, this one too, last said it can still take.
@@ -57,6 +59,10 @@ class Context:
         self.at_commit: dict[object, Callable[[], Callable[[], None]]] = {}
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
+
+    def use(self, layout: Layout) -> None:
+        self.layout, self.map, self.epoch = layout, layout.map, layout.map.epoch
+        self.maps.add(layout.map)
 
     def when_durable(self, action: Callable[[], None]) -> None:
         self.at_commit[action] = lambda: action

@@ -10,7 +10,6 @@ from crushstore.wire.messages import (
     Gap,
     Lease,
     Message,
-    NewMap,
     Question,
     Request,
     Room,
@@ -55,7 +54,7 @@ class Core:
         self._appends = 0
         self._work_at_last_tick = 0
         if stored is not None:
-            context.layout, context.map, context.epoch = stored, stored.map, stored.map.epoch
+            context.use(stored)
         context.later(_TICK_SECONDS, self._tick)
         context.later(60, self._each_minute)
 
@@ -64,7 +63,7 @@ class Core:
         if new.epoch <= context.epoch:
             return
         old = context.layout if context.epoch else None
-        context.layout, context.map, context.epoch = layout, new, new.epoch
+        context.use(layout)
         context.records.database.store_map(new)
         me = new.osds.get(context.osd)
         was_booted, self.booted = self.booted, me is not None and me.up and me.boot == self._boot
@@ -166,7 +165,7 @@ class Core:
             connection.send(self._leases.grant(message))
         elif type(message) is WatchMap:
             if message.epoch < context.epoch:
-                connection.send(NewMap(context.map))
+                connection.send(context.maps.news(message.epoch if connection in self.requests.features else 0))
         elif type(message) is Suspect and message.yours:
             context.counters["damaged_records"] += 1
         elif type(message) is Suspect and context.epoch:
@@ -224,7 +223,7 @@ class Core:
             if leader is not None and (link := leader.links.get(osd)) is not None and link.id == message.link:
                 self._feed_again(leader, link)
         elif type(message) is WatchMap and message.epoch < self.context.epoch:
-            self.context.to_peer(osd, NewMap(self.context.map))
+            self.context.to_peer(osd, self.context.maps.news(message.epoch))
 
     def peer_lost(self, osd: int) -> None:
         self._leases.peer_lost(osd)

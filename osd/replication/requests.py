@@ -11,7 +11,7 @@ import msgspec
 from crushstore.errors import BAD_CALL, BARRED, DAMAGED, FULL, OUTDATED, OUTDATED_MESSAGE, CrushstoreError, MethodError
 from crushstore.placement.cluster_map import FOREVER_SECONDS
 from crushstore.wire.call import DIRECT
-from crushstore.wire.messages import Elsewhere, Failure, Message, NewMap, Reply, Request, Suspect, WatchMap
+from crushstore.wire.messages import Elsewhere, Failure, Message, Reply, Request, Suspect, WatchMap
 from crushstore.wire.network import Connection
 from crushstore.wire.osd_reports import ListObjects, ScrubPg, ScrubResult
 from crushstore.wire.replication import Outcome
@@ -133,18 +133,20 @@ class Requests:
         for request in self.throttled.pop(connection, ()):
             self._unqueue(request)
 
-    def exchange_maps(self, connection: Connection, their_epoch: int) -> None:
+    def exchange_maps(self, connection: Connection, their_epoch: int, whole: bool = False) -> None:
         """Whoever is behind gets the other's map, so a change spreads even with the monitors down."""
         epoch = self._context.epoch
         newest = max(epoch, their_epoch)
         if their_epoch != epoch and self._told.get(connection, 0) < newest:
             self._told[connection] = newest
-            connection.send(NewMap(self._context.map) if epoch > their_epoch else WatchMap(epoch))
+            connection.send(
+                self._context.maps.news(0 if whole else their_epoch) if epoch > their_epoch else WatchMap(epoch)
+            )
 
     def _route(self, connection: Connection, request: Request) -> None:
         context = self._context
         if request.epoch > context.epoch or not context.epoch:
-            self.exchange_maps(connection, request.epoch)
+            self.exchange_maps(connection, request.epoch, whole=connection not in self.features)
             self.park(self._early, connection, request)
             return
         if request.name == DIRECT:
@@ -171,7 +173,7 @@ class Requests:
             if leader is not None and leader.enough_members and self._queued_bytes <= context.tuning.queued_bytes // 2:
                 self.park(leader.parked, connection, request)
             else:
-                self.exchange_maps(connection, request.epoch)
+                self.exchange_maps(connection, request.epoch, whole=connection not in self.features)
                 connection.send(Elsewhere(request.number))
 
     def _serve(self, leader: Leader, connection: Connection, request: Request, prefix: bytes) -> None:
