@@ -17,6 +17,7 @@ class Feature(StrEnum):
     """The values are stored in the map, so a released one never changes or goes."""
 
     ENCRYPTION = "encryption"  # The keyring, sealed runs and bodies, and a bucket's default key.
+    FEED = "feed"  # Entries that tell of changes, their consumers, and the log of users and buckets.
     FOLDERS = "folders"  # Buckets whose keys are placed by folder, with hints and a table of prefixes.
     GATE = "gate"  # Every program says which features it knows.
     EDITS = "edits"  # Punched holes, sparse puts, checks for room, and versions that count shared bytes once.

@@ -83,6 +83,7 @@ class UpdateHead(KeyCall[Head]):
     change: Change
     version: str | None = None
     condition: Condition | None = None
+    name: bytes = b""  # Of a hard-linked file: the one that the change came through.
 
 
 class ReserveBlob(KeyCall[int | None]):

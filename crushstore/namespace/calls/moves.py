@@ -47,6 +47,8 @@ class Fence(Record):
     exchange: tuple[bytes, bytes] | None = None  # Two folders that change prefixes.
     needs_empty: bool = False  # Neither of them may have a file or an upload.
     converts: tuple[bytes, bytes] | None = None  # The range of keys that a conversion gives new places.
+    pairs: list[tuple[bytes, bytes]] = []  # For the feed: each old name and its new one.
+    remark: str = ""  # For the feed: what a change of settings is for.
 
 
 class Parcels(Record):

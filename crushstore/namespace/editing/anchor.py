@@ -2,7 +2,7 @@
 
 from crushstore.errors import MethodError
 from crushstore.namespace.calls.editing import FlushFile
-from crushstore.namespace.calls.files import GetFile, GetHead, KeyCall
+from crushstore.namespace.calls.files import GetFile, GetHead, KeyCall, UpdateHead
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.records import Found, Head
@@ -29,6 +29,8 @@ class Anchor:
     async def call[Result](self, call: KeyCall[Result]) -> Result:
         """A flush that finds the head moved raises `LINKED`, since its chunks were reserved for the old key."""
         call.key = self.key
+        if isinstance(call, UpdateHead) and not self.key[0]:
+            call.name = self.name
         try:
             return await self.route.call(call)
         except MethodError as error:

@@ -52,6 +52,12 @@ class BucketSettings(FrozenRecord, frozen=True):
     trash_seconds: int = 3 * 86400  # 0 turns the trash off.
     schedule: Schedule | None = None
     encryption: str | None = None  # The name of the key that seals new bytes. The cluster's own has the empty name.
+    log_seconds: int = 0  # For how long the feed's entries are kept to be shown.
+    consumers: tuple[str, ...] = ()  # Those that read the feed. Only `crushstore.feed.consumers` changes this.
+
+    @property
+    def feeds(self) -> bool:
+        return bool(self.log_seconds or self.consumers)
 
 
 def key_name_for(details: Details, settings: BucketSettings) -> str | None:

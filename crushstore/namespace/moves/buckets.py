@@ -51,6 +51,7 @@ async def _require_free(session: Session, name: str) -> None:
 
 async def create_bucket(session: Session, name: str, owner: str, settings: BucketSettings) -> Table:
     check_bucket_name(name)
+    settings = replace(settings, consumers=())  # If they come from a removed bucket, those went with it.
     _check_settings(BucketSettings(), settings)
     client = session.client
     patience = Patience(session)
@@ -75,17 +76,18 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
         await patience.pause()
 
 
-async def _fence_all(move: Move, table: Table, in_order: bool) -> None:
-    await move.fence(table, dict.fromkeys(table.names, Fence(move.id, whole=True)), in_order=in_order)
+async def _fence_all(route: Route, move: Move, table: Table, in_order: bool, remark: str = "") -> None:
+    fence = Fence(move.id, whole=True, actor=route.actor, remark=remark)
+    await move.fence(table, dict.fromkeys(table.names, fence), in_order=in_order)
 
 
-async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo]) -> BucketInfo:
+async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo], remark: str = "") -> BucketInfo:
     """Every shard is fenced before any takes the change, so there is one moment at which it happens."""
 
     async def attempt(table: Table, again: bool) -> BucketInfo:
         info = replace(change(table.info), generation=table.generation + 1)
         async with Move(route.session, table.names, changes_bucket=True) as move:
-            await _fence_all(move, table, again)
+            await _fence_all(route, move, table, again, remark)
             await move.commit(Verdict(True, info=info))
         return info
 
@@ -96,12 +98,12 @@ async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo]
     return info
 
 
-async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings]) -> None:
+async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings], remark: str = "") -> None:
     def configured(info: BucketInfo) -> BucketInfo:
         _check_settings(info.settings, settings := change(info.settings))
         return replace(info, settings=settings)
 
-    await change_bucket(route, configured)
+    await change_bucket(route, configured, remark)
 
 
 def refuse_with_snapshots(info: BucketInfo) -> None:
@@ -116,7 +118,7 @@ async def remove_bucket(route: Route) -> None:
 
     async def attempt(table: Table, again: bool) -> None:
         async with Move(route.session, table.names, changes_bucket=True) as move:
-            await _fence_all(move, table, again)
+            await _fence_all(route, move, table, again)
             refuse_with_snapshots(table.info)
             if not all(await gather_all(client.call(shard, IsShardEmpty(move.id)) for shard in table.names)):
                 raise refusal(Code.BUCKET_NOT_EMPTY, f"the bucket {table.info.name} is not empty")

@@ -76,7 +76,8 @@ class _Names:
     def path(self, name: bytes) -> str:
         return f"{self._table.info.name}/{name.decode()}"
 
-    async def fence(self, in_order: bool, action: Action = "rename") -> None:
+    async def fence(self, in_order: bool, pairs: list[tuple[bytes, bytes]], action: Action = "rename") -> None:
+        """`pairs` has each old name and its new one."""
         fences: dict[str, Fence] = {}
         for name, shards in self._names.items():
             for shard in shards:
@@ -91,6 +92,8 @@ class _Names:
                     fence.source_prefixes.append(name)
                 elif is_source and is_home:
                     fence.source_keys.append(name)
+        for fence in fences.values() if self._table.info.settings.feeds else ():
+            fence.pairs = pairs
         for fence in fences.values() if self._exchanged else ():
             fence.exchange = fence.prefixes[0], fence.prefixes[1]
         await self.move.fence(self._table, fences, in_order=in_order)
@@ -238,7 +241,7 @@ async def _rename_file(
                 return replaced
         names = _Names(route, table, [source, target], [source], check)
         async with names.move:
-            await names.fence(again)
+            await names.fence(again, [(source, target)])
             file, old, folder = await gather_all(names.file(key) for key in (source, target, target + b"/"))
             if file and not is_file_renamed(
                 names.path(target), file.head, old.head if old else None, bool(folder), may_replace
@@ -262,7 +265,7 @@ async def _rename_folder(
         exchanged = await plan_exchange(route, table, source, target, both_move=False) if whole else None
         names = _Names(route, table, [source, target], [source], check, exchanged)
         async with names.move:
-            await names.fence(again)
+            await names.fence(again, [(source, target)])
             full = await names.has_files(target)
             file = (twin := twin_of(target)) and await names.file(twin)
             taken = full or file or source == target or (not may_replace and await names.file(target))
@@ -298,7 +301,7 @@ async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) 
         exchanged = await plan_exchange(route, table, one, other, both_move=True) if whole else None
         names = _Names(route, table, [name for pair in pairs for name in pair], [one, other], check, exchanged)
         async with names.move:
-            await names.fence(again)
+            await names.fence(again, pairs)
             for source, target in pairs:
                 if target not in (one, other) and (
                     await names.file(target) or (_is_folder(target) and await names.has_files(target))
@@ -323,7 +326,7 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
         named = [] if source == home else [source]
         names = _Names(route, table, [*named, target, home], [*named, home])
         async with names.move:
-            await names.fence(again, "link")
+            await names.fence(again, [(name, target) for name in named], "link")
             file, shared, *taken = await gather_all(names.file(key) for key in (source, home, target, target + b"/"))
             if any(taken):
                 raise refusal(Code.EXISTS, f"{names.path(target)} already exists")

@@ -105,11 +105,11 @@ async def update(route: Route, key: bytes, change: Change, version: str | None, 
         head = await call_with_condition(route, UpdateHead(0, key, change, version, condition))
     except MethodError as error:
         name = _pointer(error)
-        return _as_seen_by(name, await route.call(UpdateHead(0, shared_key(name.file_id), change)))
+        return _as_seen_by(name, await route.call(UpdateHead(0, shared_key(name.file_id), change, name=key)))
     if not head.link:
         return head
     rest = msgspec.structs.replace(change, retention=None, legal_hold=None)
-    return _as_seen_by(head, await route.call(UpdateHead(0, shared_key(head.file_id), rest)))
+    return _as_seen_by(head, await route.call(UpdateHead(0, shared_key(head.file_id), rest, name=key)))
 
 
 async def drop_link(route: Route, file_id: int, link: int) -> None:

@@ -20,3 +20,6 @@ class Tuning:
     stall_seconds: float = 4.0  # A move that is silent for this long may be aborted.
     fence_seconds: float = 120.0  # How long a call waits for other clients' moves.
     lock_seconds: float = 20.0  # A lock that is not renewed for this long may be broken.
+    fold_entries: int = 10_000  # Further back than this in a shard, a mirror's backlog keeps one entry for each key.
+    backlog_entries: int = 1_000_000  # The most that wait in a shard for a consumer of every change,
+    backlog_seconds: int = 3 * 86400  # and for how long.

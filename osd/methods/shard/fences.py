@@ -22,6 +22,7 @@ from crushstore.namespace.model.paths import BENEATH, PAST
 from crushstore.namespace.routing.tuning import Tuning
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method
 from osd.methods.shard import garbage
+from osd.methods.shard.feed.entries import note_bucket_change
 from osd.methods.shard.folders.conversion import give_up_converted, require_settled, take_in_converted
 from osd.methods.shard.kinds import HEAD, STAGED, STATE, UPLOAD, decode_head, kinds_that_are
 from osd.methods.shard.slot import Slot
@@ -213,6 +214,7 @@ def finish_move(shard: Shard, call: FinishMove) -> bool:
         if shard.state.phase == "pending":
             shard.save_state(replace(shard.state, phase="void", strays=True))
     elif verdict.info:
+        note_bucket_change(shard, fence, verdict.info)
         _change_bucket(shard, verdict.info, verdict)
     elif fence.prefixes:
         shard.save_state(replace(shard.state, folder_moves=shard.state.folder_moves ^ call.move.number))

@@ -25,12 +25,15 @@ TRASH = b"z"  # sequence, place: a head that was deleted or replaced.
 PRESERVED = b"x"  # key NUL snapshot: the head that it sees, with a body and pages of its own.
 CHANGED = b"y"  # snapshot key: the key has changed since.
 WAITING = b"w"  # snapshot sequence, place: a garbage entry for chunks that it sees.
+FEED = b"j"  # sequence, place: an entry of the feed.
+LATEST = b"q"  # digest of a key, place: which entry stands for all that key's earlier ones.
 FENCE = b"f"  # move: its fence.
 STAGED = b"t"  # move key: a head that the move has staged.
 STATE = b"s"
 LEDGER = b"u"
 
 HEAD_BYTES = 256  # What a head is taken to cost.
+FEED_BYTES = 64  # What an entry is taken to cost, besides its value.
 
 encode = msgspec.msgpack.Encoder().encode
 decode_trashed = msgspec.msgpack.Decoder(Trashed).decode
@@ -96,6 +99,8 @@ KINDS = {
     PRESERVED: Kind("key before NUL", "follows", lambda value: preserved_usage(decode_head(value))),
     CHANGED: Kind("key after snapshot", "awaited"),
     WAITING: Kind("hash at end", "awaited", lambda value: waiting_usage(decode_entry(value))),
+    FEED: Kind("hash at end", "dropped", lambda value: Usage(shard_bytes=FEED_BYTES + len(value))),
+    LATEST: Kind("hash at end", "dropped"),
     FENCE: Kind("shard's own", "awaited"),
     STAGED: Kind("shard's own", "follows"),
     STATE: Kind("shard's own", "follows"),

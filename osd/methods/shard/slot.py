@@ -18,6 +18,7 @@ from crushstore.namespace.model.records import NULL_VERSION, Details, Found, Hea
 from crushstore.namespace.model.renaming import LONG_KEY_BYTES
 from crushstore.placement.features import Feature
 from osd.methods.shard import garbage
+from osd.methods.shard.feed.entries import note_change
 from osd.methods.shard.kinds import HEAD, HINT, NULL, VERSION, decode_head
 from osd.methods.shard.state import Shard, bodies_of, body_record, covers, encode
 from osd.methods.shard.undo import snapshots, trash
@@ -197,6 +198,8 @@ class Slot:
             self._add(old, new)
         if self.shard.by_folder and current:
             self._mind_folders(old, new)
+        if self.shard.feeds:
+            note_change(self.shard, self.suffix, self.path, self.key, self.cause, old, new)
 
     def _mind_folders(self, old: Head | None, new: Head | None) -> None:
         shard, is_live = self.shard, new is not None and not new.delete_marker

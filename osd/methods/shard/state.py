@@ -19,7 +19,18 @@ from crushstore.namespace.model.records import Found, Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
 from osd.methods.shard.hints import Hints
-from osd.methods.shard.kinds import BODY, FENCE, HEAD_BYTES, KINDS, LEDGER, STATE, head_usage, place_of_record
+from osd.methods.shard.kinds import (
+    BODY,
+    FEED,
+    FEED_BYTES,
+    FENCE,
+    HEAD_BYTES,
+    KINDS,
+    LEDGER,
+    STATE,
+    head_usage,
+    place_of_record,
+)
 from osd.methods.shard.kinds import encode as encode
 from osd.methods.shard.load import Load
 from osd.methods.shard.past import Past
@@ -99,6 +110,7 @@ class Shard:
         self.watch: Watch | None = None
         self.split_floor = 0
         self.chore_is_awake = False  # As far as is known.
+        self.feed_is_tended = False  # The chore is known to be there, if perhaps resting.
         self.hints: Hints = stored.memory.setdefault(Hints, Hints())
         self.load: Load = stored.memory.setdefault(Load, Load())
         self._take(state)
@@ -107,6 +119,8 @@ class Shard:
         self.ledger = msgspec.msgpack.decode(saved, type=Ledger) if saved else Ledger()
         self.usage = self.ledger.usage
         # A put of a new small file does not save the ledger: its body, numbered past the ledger, says it all.
+        for _, size in stored.sizes(FEED + (self.ledger.sequence + 1).to_bytes(8), past(FEED), UNSAVED_PUTS):
+            self.usage.shard_bytes += FEED_BYTES + size
         for record, size in stored.sizes(BODY + (self.ledger.sequence + 1).to_bytes(8), past(BODY), UNSAVED_PUTS):
             self.ledger.sequence = int.from_bytes(record[1:9])
             self.usage.files += 1
@@ -116,6 +130,7 @@ class Shard:
     def _take(self, state: State) -> None:
         self.state = state
         self.settings = state.info.settings
+        self.feeds = self.settings.feeds and state.phase == "serving"
         self.generation = state.info.generation if state.phase == "serving" else -1
         self.stamp = stamp_of(state.info, state.low) if state.phase == "serving" else -1
         self.places = Places(state.info)

@@ -9,7 +9,7 @@ from crushstore.wire.call import Call
 from osd.methods.dispatch import CHORE_KEY
 from osd.methods.shard.chores import versions
 from osd.methods.shard.chores.lifecycle import SWEPT
-from osd.methods.shard.kinds import GARBAGE, LATE, LEDGER, STATE, TRASH, kinds_that_are
+from osd.methods.shard.kinds import FEED, GARBAGE, LATE, LEDGER, STATE, TRASH, kinds_that_are
 from osd.methods.shard.state import RESTING_CHORE, Shard, past, shard_method
 from osd.methods.shard.undo.snapshots import orphans
 
@@ -17,7 +17,7 @@ _LIFECYCLE_SECONDS = 3600
 # In units of `garbage_delay_seconds`. The first is how long a chunk may take on its way, far longer than any retry.
 LATE_DELAYS = 20
 _RESTING_DELAYS = 10
-_LASTING = (TRASH, LATE)
+_LASTING = (FEED, TRASH, LATE)
 _AWAITED = kinds_that_are("awaited")
 PRUNE_PREFIXES = 32  # By how much the table grows between two looks for folders that have been emptied.
 
@@ -41,6 +41,7 @@ class Survey(Record):
     prune: bool = False  # The bucket's table of prefixes has grown, and this shard is to shorten it.
     measure: bool = False  # Its old versions may no longer have this size.
     version_bytes: int = 0
+    trim: bool = False  # It is time to look for entries of the feed that nobody needs.
 
 
 class SurveyShard(Call[Survey]):
@@ -83,6 +84,14 @@ def _is_pruning_due(shard: Shard) -> bool:
     return is_due
 
 
+def _is_trimming_due(shard: Shard, delay: float) -> bool:
+    now, memory = shard.stored.serving_seconds, shard.stored.memory
+    if now < memory.get("trim", 0) or not _has(shard, FEED):
+        return False
+    memory["trim"] = now + delay / 2
+    return True
+
+
 @shard_method
 def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
     stored, state = shard.stored, shard.state
@@ -118,6 +127,7 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         measure=versions.is_stale(shard),
         version_bytes=versions.measure_of(shard).size,
     )
+    survey.trim = serving and _is_trimming_due(shard, delay)
     has_work = state.strays or sweep or survey.split or survey.refile or survey.measure or survey.suspects
     if shard.fences or has_work or has_rules or _has(shard, GARBAGE):
         shard.wake_chore()
@@ -128,10 +138,10 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         or _has(shard, *(_LASTING if serving else _AWAITED))
     ):
         if _rest(shard):
-            survey.again_seconds = delay * (1 if _has(shard, LATE) else _RESTING_DELAYS)
+            survey.again_seconds = delay * (1 if _has(shard, LATE, FEED) else _RESTING_DELAYS)
     else:
         stored.delete(CHORE_KEY)
-        shard.chore_is_awake = False
+        shard.chore_is_awake = shard.feed_is_tended = False
         if not serving:
             stored.delete(STATE)
             stored.delete(LEDGER)

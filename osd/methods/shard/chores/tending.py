@@ -21,6 +21,7 @@ from osd.methods.shard.chores.lifecycle import SweepShard
 from osd.methods.shard.chores.strays import DropStrays
 from osd.methods.shard.chores.survey import SurveyShard
 from osd.methods.shard.chores.versions import MeasureVersions
+from osd.methods.shard.feed.trimming import trim
 from osd.methods.shard.kinds import GARBAGE, LATE
 from osd.methods.shard.state import CHORE, RESTING_CHORE
 from osd.methods.shard.undo.searches import ExpireTrash
@@ -77,6 +78,8 @@ async def tend_shard(client: Client, shard: str) -> ChoreReport:
     version_bytes = None if survey.measure else survey.version_bytes
     while version_bytes is None:
         version_bytes = await client.call(shard, MeasureVersions())
+    if survey.trim:
+        await trim(route, shard, survey.low)
     if survey.prune:
         await prune_prefixes(route)
     if survey.split and not survey.strays:
