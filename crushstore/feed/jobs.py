@@ -27,11 +27,13 @@ class Job:
         self.feed = Feed(bucket)
         self.name = consumer.name
         self.config = consumer.config
+        self.cursor = consumer.progress.cursor  # Past the batch that was last yielded.
         self.state = self._saved_state = consumer.state
-        self.failure = ""  # Why the last try ended. It stands until a batch is done, or the work says otherwise.
+        # Why the last try ended. It stands until a batch is done, or the work says otherwise.
+        self.failure = consumer.progress.stuck
         self._consumer = consumer
         self._runner = runner
-        self._progress = self._saved = consumer.progress
+        self._progress, self._saved = replace(consumer.progress, stuck=""), consumer.progress
         self._saving = asyncio.Lock()
         self._monotonic = namespace.client.environment.monotonic
         self._read_at = float("-inf")
@@ -75,6 +77,7 @@ class Job:
             began = self._monotonic()
             batch = await self.feed.read(self._progress.cursor, limit=limit)
             self._note_oldest(batch.entries)
+            self.cursor = batch.cursor
             yield batch.entries
             self.failure = ""
             self._set(cursor=batch.cursor)

@@ -38,8 +38,10 @@ class Program:
     descriptors: tuple[int, ...] = ()
     # It takes `--ready-fd`, and writes there once it serves. Two copies of it may then run at once.
     signals_ready: bool = False
-    # It starts once a connection waits on its first descriptor, and exits with 0 when it has nothing to do.
+    # It starts at `demand`, or once a connection waits on a descriptor, and exits with 0 when it has nothing to do.
     on_demand: bool = False
+    # It prints an empty line at each heartbeat, as all do that signal when they are ready.
+    beats: bool = False
 
 
 class Bequest(msgspec.Struct):
@@ -101,6 +103,7 @@ class Child:
             self._state, self._restarts, self._process = "running", bequest.restarts, _Inherited(bequest)
             self.ready.set()
         self._stopping = asyncio.Event()
+        self._demanded = asyncio.Event()
         self._task = asyncio.create_task(self._keep_running())
 
     def describe(self) -> Daemon:
@@ -115,8 +118,12 @@ class Child:
             return None
         return Bequest(process.pid, process.stdout.fileno(), self._restarts)
 
+    def demand(self) -> None:
+        self._demanded.set()
+
     async def stop(self) -> None:
         self._stopping.set()
+        self._demanded.set()
         self._signal(signal.SIGTERM)
         self._signal(signal.SIGCONT)
         if not (await asyncio.wait([self._task], timeout=STOP_SECONDS))[0]:
@@ -155,15 +162,17 @@ class Child:
         self._state = "stopped"
 
     async def _is_wanted(self) -> bool:
-        if self.program.on_demand:
+        if self.program.on_demand and not self._stopping.is_set():
             self._state = "idle"
-            loop, listening = asyncio.get_running_loop(), self.program.descriptors[0]
-            waiting = asyncio.create_task(self._stopping.wait())
-            loop.add_reader(listening, waiting.cancel)
+            self._demanded.clear()
+            loop = asyncio.get_running_loop()
+            for listening in self.program.descriptors:
+                loop.add_reader(listening, self.demand)
             try:
-                await asyncio.wait([waiting])
+                await self._demanded.wait()
             finally:
-                loop.remove_reader(listening)
+                for listening in self.program.descriptors:
+                    loop.remove_reader(listening)
         return not self._stopping.is_set()
 
     async def _run_once(self) -> int:
@@ -242,5 +251,5 @@ class Child:
                 if line:
                     self._last_line = line.removeprefix("error: ")
                     self.output.info(line)
-                elif self.program.signals_ready:
+                elif self.program.signals_ready or self.program.beats:
                     self._missed_beats = 0

@@ -25,7 +25,7 @@ from crushstore.host.config import Config
 from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import Address
 from deploy.setup import create, ports
-from deploy.supervisor import banner, readiness, reporting, shutdown
+from deploy.supervisor import banner, readiness, reporting, runner, shutdown
 from deploy.supervisor.core import Supervisor
 from deploy.supervisor.handover import STOP_SIGNALS, Handover
 from deploy.supervisor.logs import rotating_handler
@@ -150,6 +150,7 @@ class _Host:
             if self._folder.config().address:
                 tasks.create_task(reporting.keep_reporting(supervisor, in_touch))
             tasks.create_task(self._follow_rack(supervisor, in_touch))
+            tasks.create_task(runner.start_when_wanted(supervisor, in_touch))
             if self._start:
                 await self._come_up(supervisor, in_touch, self._start.new_osds)
             supervisor.may_hand_over = True

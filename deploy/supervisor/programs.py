@@ -11,10 +11,11 @@ from monitors.etcd import member
 
 CORES_FOR_EACH_GATEWAY = 3
 MOST_GATEWAYS = 16
+RUNNER = "runner"
 
 # Front ends go first so that they can finish their requests, and the monitor before the OSDs so that it does not
 # record their leaving as failures.
-STOP_ORDER = ("worker", "manager", "gateway", "monitor", "etcd", "osd")
+STOP_ORDER = ("worker", RUNNER, "manager", "gateway", "monitor", "etcd", "osd")
 
 
 def _python(folder: Folder, module: str, *arguments: object) -> tuple[str, ...]:
@@ -35,6 +36,7 @@ def programs(folder: Folder, config: Config, ports: Ports | None) -> dict[str, P
     for osd in config.osds:
         if not osd.stopped:
             wanted[f"osd.{osd.id}"] = Program(_python(folder, "osd", "--id", osd.id, "--data", folder.data_path(osd)))
+    wanted[RUNNER] = Program(_python(folder, "deploy.runner"), on_demand=True, beats=True)
     if config.worker:
         agent = _python(folder, "crushstore.mapreduce.workers.agent", "--endpoint", endpoint(config, WORKER_OFFSET))
         wanted["worker"] = Program(agent)

@@ -64,12 +64,12 @@ def test_each_kind_of_change_is_told_once():
         await bucket.rename("c/", "d/")
         await told(("rename", "c/y", "d/y", True), ("rename", "d/y", "c/y", False))
         await bucket.link("d/y", "e/z")
-        await told(("link", "d/y", "", False), ("link", "e/z", "d/y", False))
+        await told(("update", "d/y", "", False), ("link", "e/z", "d/y", False))
         file = await bucket.open_file("e/z")
         await file.lock(Lock(1, True))
-        await file.write(0, b"2")
+        await file.write([(0, b"2")])
         await file.flush()
-        await file.close()
+        file.close()
         assert (await told(("write", "e/z", "", False)))[0].linked
         await bucket.update("d/y", Change(tags={}))
         assert (await told(("update", "d/y", "", False)))[0].linked
@@ -78,7 +78,7 @@ def test_each_kind_of_change_is_told_once():
         await told(("delete", "d/y", "", True), ("delete", "e/z", "", True))
         file = bucket.new_file("new", Details())
         await file.flush()
-        await file.close()
+        file.close()
         await told(("put", "new", "", False))
         for name in ("", "1", "2", "3"):
             await bucket.put(f"big/{name}", b"")
@@ -138,7 +138,7 @@ async def replay_matches(rig, bucket, converts=False):
             if entry.whole:
                 files = {key.replace(entry.other, entry.key): etag for key, etag in files.items()}
             elif entry.gone:
-                assert files.pop(entry.key) == entry.etag
+                assert files.pop(entry.key, None) == entry.etag
             elif entry.key:
                 files[entry.key] = entry.etag
         return batch.more

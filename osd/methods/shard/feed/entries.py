@@ -69,9 +69,15 @@ def note_change(
         return
     if isinstance(cause, Fence) and cause.exchange:
         return  # The folder's own head, which the entry of the whole folder stands for.
+    if action == "link" and _other_name(cause, path, True):
+        if new is None:
+            return
+        action = "update"  # The name that the file had is taken out, and put back as one of several.
+    elif action == "write" and old is None:
+        action = "put"
     entry = Entry(
         shard.stored.time_ns,
-        "put" if action == "write" and old is None else action,
+        action,
         name.decode(),
         cause.actor,
         shard.state.info.generation,
