@@ -10,18 +10,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from crushstore import errors
+from crushstore.access import AccessDeniedError
 from crushstore.admin.calls import UNKNOWN_OSD
 from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.model.codes import Code
-from monitors.manager import bucket_routes, cluster_routes, metrics
+from monitors.manager import metrics
 from monitors.manager.guard import Guard, refusal
 from monitors.manager.replies import SCHEMAS
+from monitors.manager.routes import buckets, cluster, files, images, people, places, session, shares, snapshots, trash
 from monitors.manager.state import Manager
 
 STATIC = Path(__file__).with_name("static")
 
 _STATUSES: dict[str, int] = {
     UNKNOWN_OSD: 404,
+    Code.ACCESS_DENIED: 403,
+    "BadTicket": 403,
+    Code.EXISTS: 409,
     Code.USER_EXISTS: 409,
     Code.BUCKET_EXISTS: 409,
     Code.BUCKET_NOT_EMPTY: 409,
@@ -36,6 +41,8 @@ async def _explain(_: Request, error: Exception) -> Response:
     match error:
         case MethodError(code=code):
             return refusal(_STATUSES.get(code, 404 if code.startswith("NoSuch") else 400), code, str(error))
+        case AccessDeniedError():
+            return refusal(403, Code.ACCESS_DENIED, str(error))
         case UnavailableError():
             return refusal(503, "Unavailable", str(error))
         case RequestValidationError():
@@ -60,8 +67,8 @@ def create_app(manager: Manager) -> Guard:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.manager = manager
-    for router in (cluster_routes.router, bucket_routes.router, metrics.router):
-        app.include_router(router)
+    for family in (session, cluster, people, buckets, files, places, shares, trash, snapshots, images, metrics):
+        app.include_router(family.router)
     app.add_api_route("/", _page, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (CrushstoreError, RequestValidationError, HTTPException, ClientDisconnect):
@@ -70,4 +77,4 @@ def create_app(manager: Manager) -> Guard:
     document["components"]["schemas"] |= SCHEMAS
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"token": []}]
-    return Guard(app, manager.tokens)
+    return Guard(app, manager)

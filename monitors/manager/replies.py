@@ -1,13 +1,24 @@
-"""Lets routes answer with the library's msgspec types, and puts those types in the OpenAPI document."""
+"""The bodies of requests, and answers in the library's msgspec types, which go into the OpenAPI document too."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import Response
+from fastapi import Query, Response
+from pydantic import BaseModel, ConfigDict, Field
 
 _REFERENCE = "#/components/schemas/{name}"
 
 SCHEMAS: dict[str, Any] = {}
+BYTES: dict[str, object] = {"content": {"application/octet-stream": {}}}
+
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+Duration = Annotated[int, Field(ge=0, le=100 * 365 * 86400)]  # In seconds.
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Seconds = Annotated[float, Query(ge=0, le=1 << 33)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, str_max_length=1024)
 
 
 class Refusal(msgspec.Struct):

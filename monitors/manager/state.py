@@ -3,10 +3,8 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Annotated
 
 import msgspec
-from fastapi import Depends, Request
 
 from crushstore.admin.calls import GetStatus
 from crushstore.admin.hosts import HostReport, ListHostReports, local_report
@@ -18,6 +16,7 @@ from crushstore.host import supervisor
 from crushstore.host.folder import Folder
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.bucket_records import BucketInfo
+from crushstore.visits import Visitors
 from monitors.manager.history import SAMPLE_SECONDS, History
 from monitors.manager.tokens import Tokens
 
@@ -34,9 +33,22 @@ class BucketRow(msgspec.Struct):
     versioning: str
     shards: int
     quota_bytes: int | None
-    # Old versions count. Null while one of the bucket's shards does not answer.
+    # Old versions count. Null while one of the bucket's shards does not answer, and for a key that may not list it all.
     files: int | None = None
     used_bytes: int | None = None
+    trash_bytes: int | None = None
+    snapshot_bytes: int | None = None
+
+
+async def describe(namespace: Namespace, info: BucketInfo) -> BucketRow:
+    settings, created = info.settings, info.created_ns / 1e9
+    row = BucketRow(info.name, info.owner, created, settings.versioning, len(info.shards), settings.quota_bytes)
+    with suppress(CrushstoreError, TimeoutError):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            usage = await (await namespace.bucket(info.name)).usage()
+        row.files, row.used_bytes = usage.files, usage.bytes
+        row.trash_bytes, row.snapshot_bytes = usage.trash_bytes, usage.snapshot_bytes
+    return row
 
 
 class Manager:
@@ -47,6 +59,7 @@ class Manager:
         self.history = History()
         self.client = new_client(folder)
         self._namespace = Namespace(self.client, via="dashboard")
+        self.visitors = Visitors(self._namespace)
         self._starting = asyncio.create_task(self.client.start(patient=True))
         self._sampling = asyncio.create_task(self._sample())
         self._counting: asyncio.Task[None] | None = None
@@ -83,15 +96,6 @@ class Manager:
                 self.history.add(await self.status(), await self.hosts(), time.monotonic(), time.time())
             await asyncio.sleep(SAMPLE_SECONDS)
 
-    async def describe(self, info: BucketInfo) -> BucketRow:
-        settings, created = info.settings, info.created_ns / 1e9
-        row = BucketRow(info.name, info.owner, created, settings.versioning, len(info.shards), settings.quota_bytes)
-        with suppress(CrushstoreError, TimeoutError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                usage = await (await self._namespace.bucket(info.name)).usage()
-            row.files, row.used_bytes = usage.files, usage.bytes
-        return row
-
     async def counted_buckets(self) -> list[BucketRow]:
         """Every bucket as last counted. A count that takes long goes on, and serves a later caller."""
         counting = self._counting
@@ -105,18 +109,6 @@ class Manager:
         with suppress(CrushstoreError):
             infos = await (await self.namespace()).list_buckets()
             for start in range(0, len(infos), BUCKETS_AT_ONCE):
-                rows += await asyncio.gather(*map(self.describe, infos[start : start + BUCKETS_AT_ONCE]))
+                some = infos[start : start + BUCKETS_AT_ONCE]
+                rows += await asyncio.gather(*(describe(self._namespace, info) for info in some))
         self._counted, self._recount_at = rows, time.monotonic() + RECOUNT_SECONDS
-
-
-async def _manager(request: Request) -> Manager:
-    manager: Manager = request.app.state.manager
-    return manager
-
-
-async def _namespace(request: Request) -> Namespace:
-    return await (await _manager(request)).namespace()
-
-
-TheManager = Annotated[Manager, Depends(_manager)]
-TheNamespace = Annotated[Namespace, Depends(_namespace)]

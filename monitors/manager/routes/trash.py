@@ -1,0 +1,139 @@
+"""Routes for the trash, and for undoing a delete."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from crushstore.errors import MethodError
+from crushstore.namespace import tree
+from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.actors import Actor
+from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.records import IF_ABSENT, Head
+from crushstore.namespace.model.trash import Erased
+from crushstore.namespace.undo.restoring import Restored
+from crushstore.tasks import gather_all
+from monitors.manager.callers import OwnBucket, OwnNamespace
+from monitors.manager.replies import Body, Duration, Limit, Seconds, reply, returns
+
+router = APIRouter(prefix="/api", tags=["Trash"])
+
+# The OSDs stamp a delete by their own clocks.
+_SLACK_SECONDS = 1.0
+
+
+class Keep(Body):
+    seconds: Duration
+
+
+class Restore(Body):
+    path: str = ""
+    id: str | None = None
+    since_seconds: Duration | None = None
+    to: str | None = None
+    overwrite: bool = False
+
+
+class TrashedRow(msgspec.Struct):
+    id: str
+    key: str
+    size: int
+    time: float
+    replaced: bool
+    actor: Actor | None  # Null for a lifecycle rule.
+
+
+class TrashPage(msgspec.Struct):
+    rows: list[TrashedRow]
+    total: int
+
+
+class RemovedRow(msgspec.Struct):
+    name: str
+    owner: str
+    time: float
+    actor: Actor | None
+
+
+@router.get("/buckets/{bucket}/trash", responses=returns(TrashPage))
+async def list_trash(
+    namespace: OwnNamespace, bucket: str, path: str = "", since_seconds: Seconds | None = None, skip: int = 0, limit: Limit = 200
+) -> Response:
+    """What was deleted or replaced at or under a path, newest first."""
+    rows = await (await namespace.trash(bucket)).list(path, since_seconds=since_seconds)
+    page = [
+        TrashedRow(row.id, row.key, row.size, row.time_ns / 1e9, row.action not in ("delete", "expire", "unlink"), row.actor)
+        for row in rows[max(skip, 0) :][:limit]
+    ]
+    return reply(TrashPage(page, len(rows)))
+
+
+@router.post("/buckets/{bucket}/trash/restore", responses=returns(Restored))
+async def restore_from_trash(namespace: OwnNamespace, bucket: str, body: Restore) -> Response:
+    """Put back a file, a folder, one row or a removed bucket. A live file stays, unless `overwrite`."""
+    trash = await namespace.trash(bucket)
+    if trash.is_removed:
+        trash = (await namespace.restore_bucket(bucket)).trash
+    since, to = body.since_seconds, body.to
+    return reply(await trash.restore(body.path, since_seconds=since, row_id=body.id, to=to, replace=body.overwrite))
+
+
+@router.delete("/buckets/{bucket}/trash", responses=returns(Erased))
+async def empty_trash(namespace: OwnNamespace, bucket: str, path: str) -> Response:
+    """Erase for good what the trash has at or under a path. An empty one means the whole bucket."""
+    return reply(await (await namespace.trash(bucket)).empty(path))
+
+
+@router.put("/buckets/{bucket}/trash/keep", responses=returns(None))
+async def keep_trash(found: OwnBucket, body: Keep) -> Response:
+    """Set how long the trash keeps a file. What is older goes at once, and 0 turns it off."""
+    await found.trash.keep(body.seconds)
+    return reply(None)
+
+
+@router.get("/removed-buckets", responses=returns(list[RemovedRow]))
+async def list_removed_buckets(namespace: OwnNamespace) -> Response:
+    """The buckets that can still be restored from their trash."""
+    removed = await namespace.removed_buckets()
+    return reply([RemovedRow(each.info.name, each.info.owner, each.time_ns / 1e9, each.actor) for each in removed])
+
+
+async def _unhide(bucket: Bucket, key: str, marker: Head, hidden: Head) -> None:
+    try:
+        await bucket.delete(key, marker.version)
+    except MethodError as error:
+        if error.code != Code.ACCESS_DENIED:
+            raise
+        # A share does not let anyone delete a version, and a marker is one.
+        await bucket.copy_from(await bucket.open(key, hidden.version), key, condition=IF_ABSENT)
+
+
+async def _unhide_since(bucket: Bucket, path: str, since_ns: float) -> int:
+    count, last_key, marker = 0, None, None
+    async for rows in tree.versions_of(bucket, path):
+        found = []
+        for key, head in rows:
+            if key != last_key:
+                last_key, marker = key, head if head.delete_marker and head.modified_ns >= since_ns else None
+            elif marker:
+                found += [] if head.delete_marker else [(key, marker, head)]
+                marker = None
+        count += len(await gather_all(_unhide(bucket, *each) for each in found))
+    return count
+
+
+@router.post("/buckets/{bucket}/undelete", responses=returns(Restored))
+async def undelete(found: OwnBucket, path: str, began: Seconds) -> Response:
+    """Undo the delete of a file or a folder, given when it began. What has been written since then stays."""
+    since, versioning, restored = began - _SLACK_SECONDS, found.info.settings.versioning, Restored()
+    if versioning != "enabled":
+        try:
+            restored = await found.trash.restore(path, since_seconds=time.time() - since)
+        except MethodError as error:
+            if error.code != Code.NO_SUCH_KEY or versioning == "off":
+                raise
+    if versioning != "off":
+        restored.files += await _unhide_since(found, path, since * 1e9)
+    return reply(restored)
