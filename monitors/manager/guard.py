@@ -69,13 +69,17 @@ class Guard:
         if path in _PUBLIC or path.startswith("/static/"):
             return None
         try:
-            caller = scope["caller"] = await self._identify(scope, *headers.get("authorization", "").partition(" ")[::2])
+            caller = scope["caller"] = await self._identify(
+                scope, *headers.get("authorization", "").partition(" ")[::2]
+            )
         except UnavailableError as error:
             return refusal(503, "Unavailable", str(error))
         except CrushstoreError as error:
             return refusal(500, "BadTokenFile", str(error))
         if caller is None:
-            return refusal(401, "Unauthorized", "the token is missing, wrong or expired. See: crushstore dashboard --json")
+            return refusal(
+                401, "Unauthorized", "the token is missing, wrong or expired. See: crushstore dashboard --json"
+            )
         if isinstance(caller, User) and not _FOR_USERS.fullmatch(path):
             return refusal(403, "AccessDenied", callers.ONLY_THE_ADMIN)
         try:

@@ -7,12 +7,10 @@ import msgspec
 from fastapi import APIRouter, Response
 from msgspec.structs import replace
 
-from crushstore.access.sharing import folders_of
 from crushstore.namespace import tree
-from crushstore.namespace.api import Namespace
-from crushstore.namespace.model.bucket_records import BucketInfo, Schedule, User
+from crushstore.namespace.model.bucket_records import BucketInfo, Schedule
 from crushstore.namespace.model.codes import Code, refusal
-from monitors.manager.callers import OwnBucket, OwnNamespace, TheCaller, TheNamespace
+from monitors.manager.callers import OwnBucket, OwnNamespace, TheNamespace
 from monitors.manager.replies import Body, Count, reply, returns
 from monitors.manager.state import BUCKETS_AT_ONCE, BucketRow, describe
 

@@ -4,23 +4,18 @@ from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Path, Response
-from pydantic import BaseModel, ConfigDict, Field
 
 from crushstore.admin.calls import DrainOsd, SetSetting
 from crushstore.admin.hosts import HostReport
-from crushstore.admin.status import Packing, Status
 from crushstore.admin.packing import pack_cluster
-from crushstore.block import Images
-from crushstore.host.curl_key import save_curl_key
-from crushstore.namespace.model.bucket_records import User
-from crushstore.namespace.model.records import ADMIN
+from crushstore.admin.status import Packing, Status
 from crushstore.placement.cluster_map import Settings
+from monitors.manager.callers import TheManager, TheNamespace
 from monitors.manager.history import Point
 from monitors.manager.replies import Body, Count, reply, returns
-from monitors.manager.callers import TheManager, TheNamespace
-from monitors.manager.tokens import LIFETIME_SECONDS
 
 router = APIRouter(prefix="/api", tags=["Cluster"])
+
 
 class NewValue(Body):
     value: bool | Count | str

@@ -17,7 +17,7 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import IF_ABSENT, Brief, Details
-from monitors.manager.callers import OwnBucket, OwnNamespace, TheCaller, acting_as, by_pass, issue_pass, manager_of
+from monitors.manager.callers import OwnBucket, TheCaller, acting_as, by_pass, issue_pass, manager_of
 from monitors.manager.replies import BYTES, Body, Limit, reply, returns
 
 router = APIRouter(tags=["Files"])
@@ -64,7 +64,9 @@ def _folded(text: str) -> str:
 
 
 @router.get("/api/buckets/{bucket}/files", responses=returns(FilePage))
-async def list_files(found: OwnBucket, prefix: str = "", after: str = "", limit: Limit = 200, find: str = "") -> Response:
+async def list_files(
+    found: OwnBucket, prefix: str = "", after: str = "", limit: Limit = 200, find: str = ""
+) -> Response:
     """One page of the files and folders under a prefix, or of those with `find` in their names, in any case.
 
     A search reads 10,000 names at most, so its page may be empty and still have a next one.
@@ -183,7 +185,9 @@ async def make_link(request: Request, caller: TheCaller, found: OwnBucket, key: 
     return reply(Link(f"/download?{subject}&ticket={issue_pass(manager_of(request), 'download', caller, subject)}"))
 
 
-async def _by_ticket(request: Request, bucket: str, key: str, ticket: str, version: str = "") -> AsyncIterator[Namespace]:
+async def _by_ticket(
+    request: Request, bucket: str, key: str, ticket: str, version: str = ""
+) -> AsyncIterator[Namespace]:
     caller = await by_pass(manager_of(request), "download", ticket, _subject(bucket, key, version))
     if caller is None:
         raise MethodError("BadTicket", "this link has expired, or is for another file")

@@ -51,7 +51,9 @@ class GroupRow(msgspec.Struct):
 def _row(user: User) -> UserRow:
     limits = user.limits or KeyLimits()
     expires = limits.expires_ns and limits.expires_ns / 1e9
-    return UserRow(user.name, user.email, user.access_key, "", not user.makes_buckets, limits.path, limits.read_only, expires)
+    return UserRow(
+        user.name, user.email, user.access_key, "", not user.makes_buckets, limits.path, limits.read_only, expires
+    )
 
 
 def _with_secret(user: User) -> Response:

@@ -40,5 +40,7 @@ async def locate(namespace: TheNamespace, found: OwnBucket, key: str) -> Respons
     for step in steps:
         copies, fragments = [*map(on, step.osds)], [*map(on, step.fragments)]
         missing = [on(osd) for osd in layout.wanted(step.pg) if osd not in step.osds]
-        places.append(Place(step.role, step.why, step.object, step.hash, step.pg, copies, missing, step.scheme, fragments))
+        places.append(
+            Place(step.role, step.why, step.object, step.hash, step.pg, copies, missing, step.scheme, fragments)
+        )
     return reply(places)

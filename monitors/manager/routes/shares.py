@@ -64,7 +64,11 @@ async def presign(
     signer = caller if isinstance(caller, User) else await users.by_name(owner) or await users.admin()
     async with acting_as(request, signer) as namespace:
         await (await namespace.bucket(found.name)).open(key)  # A link that would be refused is not given out.
-    keys, name, expires = (signer.access_key, signer.secret_key), found.name.replace("@", "_"), time.time() + expires_seconds
+    keys, name, expires = (
+        (signer.access_key, signer.secret_key),
+        found.name.replace("@", "_"),
+        time.time() + expires_seconds,
+    )
     if signer.limits and signer.limits.expires_ns:
         expires = min(expires, signer.limits.expires_ns / 1e9)
     url = presign_url(manager.config.s3_url, name, key, *keys, expires_seconds=expires_seconds)

@@ -3,7 +3,6 @@
 import msgspec
 from fastapi import APIRouter, Response
 
-from crushstore.namespace import tree
 from crushstore.namespace.undo.restoring import Restored
 from crushstore.namespace.undo.snapshots import Changed
 from monitors.manager.callers import OwnBucket
@@ -97,7 +96,9 @@ async def list_versions(
     """One page of the versions and delete markers under a prefix: by key, and then newest first."""
     page = await found.list_versions(prefix, after=after, after_version=after_version, limit=limit)
     rows = [
-        VersionRow(row.key, row.head.version, row.head.size, row.head.modified_ns / 1e9, row.latest, row.head.delete_marker)
+        VersionRow(
+            row.key, row.head.version, row.head.size, row.head.modified_ns / 1e9, row.latest, row.head.delete_marker
+        )
         for row in page.versions
     ]
     return reply(VersionPage(rows, page.next_after, page.next_after_version))

@@ -1,7 +1,6 @@
 """Routes for the trash, and for undoing a delete."""
 
 import time
-from contextlib import suppress
 
 import msgspec
 from fastapi import APIRouter, Response
@@ -59,12 +58,19 @@ class RemovedRow(msgspec.Struct):
 
 @router.get("/buckets/{bucket}/trash", responses=returns(TrashPage))
 async def list_trash(
-    namespace: OwnNamespace, bucket: str, path: str = "", since_seconds: Seconds | None = None, skip: int = 0, limit: Limit = 200
+    namespace: OwnNamespace,
+    bucket: str,
+    path: str = "",
+    since_seconds: Seconds | None = None,
+    skip: int = 0,
+    limit: Limit = 200,
 ) -> Response:
     """What was deleted or replaced at or under a path, newest first."""
     rows = await (await namespace.trash(bucket)).list(path, since_seconds=since_seconds)
     page = [
-        TrashedRow(row.id, row.key, row.size, row.time_ns / 1e9, row.action not in ("delete", "expire", "unlink"), row.actor)
+        TrashedRow(
+            row.id, row.key, row.size, row.time_ns / 1e9, row.action not in ("delete", "expire", "unlink"), row.actor
+        )
         for row in rows[max(skip, 0) :][:limit]
     ]
     return reply(TrashPage(page, len(rows)))
