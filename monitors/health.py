@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from crushstore.admin.status import Capacity, Health, MonitorStatus, OsdStatus, Problem, Status
+from crushstore.admin.status import Health, MonitorStatus, OsdStatus, Problem, Status
 from crushstore.placement.cluster_map import Osd
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon
+from monitors.capacity import capacity_of
 from monitors.census import Census, current_reports, separate_drives
 from monitors.changes import usual_min_copies
 from monitors.detector import QUIET_SECONDS, Detector
@@ -37,7 +38,6 @@ def build_status(
     problems.sort(key=lambda problem: ("error", "warning", "note").index(problem.severity))
     worst = problems[0].severity if problems else "note"
     health: Health = "ok" if worst == "note" else worst
-    drives = {(osd.host, osd.drive): current[osd.id] for osd in osds if osd.id in current}.values()
     gauges: dict[str, float] = {}
     for beacon in current.values():
         for name, value in beacon.gauges.items():
@@ -49,11 +49,7 @@ def build_status(
         pgs=census.counts(),
         pg_states=census.letters(),
         survives=census.survives(fragments.survives),
-        capacity=Capacity(
-            sum(beacon.used_bytes for beacon in current.values()),
-            sum(beacon.free_bytes for beacon in drives),
-            sum(beacon.total_bytes for beacon in drives),
-        ),
+        capacity=capacity_of(census, beacons),
         problems=problems,
         osds=[_osd_status(osd, census, beacons.get(osd.id), fragments.held[osd.id]) for osd in osds],
         monitors=monitors,
@@ -194,11 +190,20 @@ def _osd_problems(census: Census, detector: Detector, fragments: Counter[int]) -
         start = f"Start it with: crushstore osd start {osd.id}"
         replace = f"If its disk is dead: crushstore osd add, then crushstore osd remove {osd.id}"
         held = census.member_of[osd.id] + fragments[osd.id]
+        if osd.drained:
+            again = f"crushstore osd drain {osd.id} --cancel"
+            again = again if osd.up else f"crushstore osd start {osd.id}, then {again}"
+            action = f"To use it again: {again}"
+            if held:
+                yield Problem("osd_draining", "note", f"{name} is draining", "Its data moves to the others.", action)
+            else:
+                action += f". To give it up: crushstore osd remove {osd.id}"
+                yield Problem(
+                    "osd_drained", "note", f"{name} is drained", "No PG needs it, and it gets no new data.", action
+                )
         if osd.id in census.alive or (osd.drained and not held):
-            if osd.drained and not held:
-                done = f"crushstore osd remove {osd.id}"
-                yield Problem("osd_drained", "note", f"{name} is drained", "No PG needs it.", f"Remove it: {done}")
-        elif osd.up:
+            continue
+        if osd.up:
             why = f"No monitor has heard from it for {detector.silent_seconds(osd.id):.0f} s."
             yield Problem("osd_silent", "warning", f"{name} is silent", why, "Check its process and its network.")
         elif not osd.inside:
@@ -279,6 +284,9 @@ def _advice(census: Census) -> Iterator[Problem]:
     if settings.maintenance:
         why = "An OSD that stays down is not healed."
         yield Problem("maintenance", "warning", "Maintenance mode is on", why, "End it: crushstore maintenance off")
+    if settings.copies == 1:
+        why = "If any OSD is lost, so is a part of the files."
+        yield Problem("one_copy", "note", "Only one copy is kept", why, "Keep three: crushstore config set copies 3")
     if settings.min_copies < (usual := usual_min_copies(settings.copies)):
         yield Problem(
             "low_min_copies",

@@ -80,6 +80,8 @@ class Capacity(msgspec.Struct):
     used_bytes: int
     free_bytes: int
     total_bytes: int
+    down_bytes: int = 0  # Of those used, what OSDs that are down held when they last reported.
+    room_bytes: int | None = None  # Not raw: the files that fit, before packing, until the first drive is full.
 
 
 class Wider(msgspec.Struct):

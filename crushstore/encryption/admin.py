@@ -26,11 +26,14 @@ class _RecoveryFile(msgspec.Struct):
     recovery_key: bytes
 
 
+def encode_recovery(cluster: str, recovery_key: bytes) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(_RecoveryFile(_RECOVERY_FORMAT, cluster, recovery_key))) + b"\n"
+
+
 def write_recovery_file(path: Path, cluster: str, recovery_key: bytes) -> None:
-    text = msgspec.json.format(msgspec.json.encode(_RecoveryFile(_RECOVERY_FORMAT, cluster, recovery_key)))
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(text + b"\n")
+            file.write(encode_recovery(cluster, recovery_key))
             file.flush()
             os.fsync(file.fileno())
     except FileExistsError:
@@ -39,14 +42,18 @@ def write_recovery_file(path: Path, cluster: str, recovery_key: bytes) -> None:
 
 
 def read_recovery_file(path: Path) -> bytes:
+    return decode_recovery(path.read_bytes(), str(path))
+
+
+def decode_recovery(text: bytes, source: str) -> bytes:
     try:
-        stored = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_RecoveryFile)
+        stored = msgspec.json.decode(text.decode("utf-8-sig"), type=_RecoveryFile)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise CrushstoreError(f"{path} was not written by crushstore encryption enable: {error}") from None
+        raise CrushstoreError(f"{source} was not written by crushstore encryption enable: {error}") from None
     if stored.format != _RECOVERY_FORMAT:
-        raise CrushstoreError(f"{path} has format {stored.format}, and this release reads {_RECOVERY_FORMAT}")
+        raise CrushstoreError(f"{source} has format {stored.format}, and this release reads {_RECOVERY_FORMAT}")
     if len(stored.recovery_key) != rings.KEY_BYTES:
-        raise CrushstoreError(f"{path} is damaged: its key does not have {rings.KEY_BYTES} bytes")
+        raise CrushstoreError(f"{source} is damaged: its key does not have {rings.KEY_BYTES} bytes")
     return stored.recovery_key
 
 
@@ -75,11 +82,15 @@ async def start_keyring(client: Client, recovery_key: bytes) -> None:
     await _advance(client, rings.empty_keyring(recovery_key), [])
 
 
-async def enable(client: Client, recovery_file: Path) -> None:
-    """Make the master key. The file is written first, since it alone can stand in for that key."""
+async def check_not_enabled(client: Client) -> None:
     require_feature(client.map.features, Feature.ENCRYPTION, "encryption")
     if await latest_keyring(client):
         raise CrushstoreError("encryption is already enabled, and the recovery file of that time is still the one")
+
+
+async def enable(client: Client, recovery_file: Path) -> None:
+    """Make the master key. The file is written first, since it alone can stand in for that key."""
+    await check_not_enabled(client)
     recovery_key = client.environment.random.randbytes(rings.KEY_BYTES)
     write_recovery_file(recovery_file, client.map.cluster, recovery_key)
     try:

@@ -17,7 +17,7 @@ from crushstore.namespace.model.codes import Code
 from monitors.manager import metrics
 from monitors.manager.guard import Guard, refusal
 from monitors.manager.replies import SCHEMAS
-from monitors.manager.routes import buckets, cluster, files, images, people, places, session, shares, snapshots, trash
+from monitors.manager.routes import ROUTERS
 from monitors.manager.state import Manager
 
 STATIC = Path(__file__).with_name("static")
@@ -67,8 +67,8 @@ def create_app(manager: Manager) -> Guard:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.manager = manager
-    for family in (session, cluster, people, buckets, files, places, shares, trash, snapshots, images, metrics):
-        app.include_router(family.router)
+    for router in (*ROUTERS, metrics.router):
+        app.include_router(router)
     app.add_api_route("/", _page, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (CrushstoreError, RequestValidationError, HTTPException, ClientDisconnect):

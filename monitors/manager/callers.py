@@ -9,6 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 from fastapi import Depends, Request
 
 from crushstore.access import AccessDeniedError
+from crushstore.access.decision import Origin
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import User
@@ -66,6 +67,10 @@ def manager_of(request: Request) -> Manager:
     return manager
 
 
+def origin_of(request: Request) -> Origin:
+    return _Origin(request.headers, request.client.host if request.client else "", request.url.scheme == "https")
+
+
 @asynccontextmanager
 async def acting_as(request: Request, caller: Caller) -> AsyncIterator[Namespace]:
     """A user's namespace puts every call to the policy engine that S3 uses."""
@@ -74,8 +79,7 @@ async def acting_as(request: Request, caller: Caller) -> AsyncIterator[Namespace
     if not isinstance(caller, User):
         yield everything
         return
-    origin = _Origin(request.headers, request.client.host if request.client else "", request.url.scheme == "https")
-    async with await visit_as(manager.visitors, origin, caller, "dashboard") as namespace:
+    async with await visit_as(manager.visitors, origin_of(request), caller, "dashboard") as namespace:
         yield namespace
 
 

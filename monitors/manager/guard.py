@@ -16,7 +16,7 @@ from monitors.manager.state import Manager
 MAX_JSON_BYTES = 16 << 10
 # A download's own ticket is checked by its route.
 _PUBLIC = ("/", "/openapi.json", "/download")
-_FOR_USERS = re.compile(r"/api/(session|buckets|removed-buckets)(/.*)?")
+_FOR_USERS = re.compile(r"/api/(session|buckets|removed-buckets|shares)(/.*)?")
 _STREAMED = re.compile(r"/api/(buckets/[^/]*/file|images/changes)")
 _HEADERS = {
     # Only our own files run, and Trusted Types with no policy makes every way from text to markup throw.

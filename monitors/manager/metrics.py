@@ -18,7 +18,8 @@ from crushstore.admin.hosts import HostReport
 from crushstore.admin.status import PG_LETTERS, Packing, Status
 from crushstore.errors import CrushstoreError
 from crushstore.host.gateway_counters import LATENCY_BOUNDS_SECONDS, OperationCounters
-from monitors.manager.state import BucketRow, Manager, TheManager
+from monitors.manager.callers import TheManager
+from monitors.manager.state import BucketRow, Manager
 
 router = APIRouter(tags=["Metrics"])
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from crushstore.units import format_bytes as format_bytes
+
 _CONTROL_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
 
 
@@ -22,14 +24,6 @@ def note(message: str) -> None:
 def printable(text: str) -> str:
     """A name that cannot move the cursor or forge a line."""
     return text.translate(_CONTROL_ESCAPES).encode(errors="backslashreplace").decode()
-
-
-def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if abs(count) < 1024:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1024
-    return f"{count:.1f} PiB"
 
 
 def moment(time_ns: int) -> datetime:

@@ -14,6 +14,7 @@ from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.session import Session, Table
 from crushstore.tasks import gather_all
+from crushstore.units import format_bytes
 
 
 class Shards(Protocol):
@@ -27,9 +28,10 @@ class Shards(Protocol):
 
 
 def _exceeded(table: Table, used: int, needed: int) -> MethodError:
-    quota = table.info.settings.quota_bytes
-    message = f"the bucket {table.info.name} holds {used} bytes, and {needed} more would pass its quota of {quota}"
-    return refusal(Code.QUOTA_EXCEEDED, message)
+    settings = table.info.settings
+    held, more, quota = map(format_bytes, (used, needed, settings.quota_bytes or 0))
+    message = f"the bucket {table.info.name} holds {held}, and {more} more would pass its quota of {quota}"
+    return refusal(Code.QUOTA_EXCEEDED, message + ". Old versions count too" * (settings.versioning != "off"))
 
 
 async def check_room(route: Shards, table: Table, needed: int) -> None:

@@ -4,13 +4,16 @@ import asyncio
 from typing import Literal
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 
+from crushstore.access import Caller
+from crushstore.access.needs import Permit, to_delete, to_do, to_write
 from crushstore.namespace import tree
-from crushstore.namespace.model.bucket_records import BucketInfo, Schedule
+from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.bucket_records import BucketInfo, Schedule, User
 from crushstore.namespace.model.codes import Code, refusal
-from monitors.manager.callers import OwnBucket, OwnNamespace, TheNamespace
+from monitors.manager.callers import OwnBucket, OwnNamespace, TheCaller, TheNamespace, manager_of, origin_of
 from monitors.manager.replies import Body, Count, reply, returns
 from monitors.manager.state import BUCKETS_AT_ONCE, BucketRow, describe
 
@@ -34,12 +37,36 @@ class BucketPage(msgspec.Struct):
     next_after: str | None
 
 
+class Rights(msgspec.Struct):
+    """For a page to offer only what will work. Each call is still judged when it is made."""
+
+    write: bool = True
+    delete: bool = True
+    delete_versions: bool = True
+    manage: bool = True  # Its settings, shares, snapshots and the emptying of its trash.
+
+
 class Rules(msgspec.Struct):
     owner: str
     versioning: str
     quota_bytes: int | None
     trash_seconds: int
     schedule: Schedule
+    encryption: str | None
+    may: Rights
+
+
+def _require_known(bucket: Bucket) -> None:
+    """A visit shows an outsider no owner."""
+    if not bucket.info.owner:
+        raise refusal(Code.ACCESS_DENIED, f"Access denied: {bucket.name} is not shared with you.")
+
+
+def _rights(permit: Permit, prefix: str) -> Rights:
+    key, owns = f"{prefix}file", permit.caller.user == permit.bucket.info.owner
+    needs = to_write(key, replace=True), to_delete(key), to_do("s3:DeleteObjectVersion", key)
+    write, delete, delete_versions = map(permit.allows, needs)
+    return Rights(write, delete, delete_versions, owns and permit.allows(to_do("s3:PutBucketPolicy")))
 
 
 @router.get("", responses=returns(BucketPage))
@@ -62,13 +89,23 @@ async def create_bucket(namespace: OwnNamespace, body: NewBucket) -> Response:
 
 
 @router.get("/{bucket}", responses=returns(Rules))
-async def get_bucket(found: OwnBucket) -> Response:
-    """A bucket's owner and settings."""
-    info, settings = found.info, found.info.settings
-    if not info.owner:
-        raise refusal(Code.ACCESS_DENIED, f"Access denied: {info.name} is not shared with you.")
-    schedule = settings.schedule or Schedule()
-    return reply(Rules(info.owner, settings.versioning, settings.quota_bytes, settings.trash_seconds, schedule))
+async def get_bucket(request: Request, caller: TheCaller, found: OwnBucket, prefix: str = "") -> Response:
+    """A bucket's owner and settings, and what the caller may do in one of its folders."""
+    may = Rights()
+    if isinstance(caller, User):
+        _require_known(found)
+        found = await (await manager_of(request).namespace()).bucket(found.name)
+        may = _rights(Permit(Caller(origin_of(request), caller), found), prefix)
+    settings = found.info.settings
+    kept = settings.versioning, settings.quota_bytes, settings.trash_seconds, settings.schedule or Schedule()
+    return reply(Rules(found.info.owner, *kept, settings.encryption, may))
+
+
+@router.get("/{bucket}/usage", responses=returns(BucketRow))
+async def get_usage(namespace: OwnNamespace, found: OwnBucket) -> Response:
+    """What a bucket, its trash and its snapshots hold."""
+    _require_known(found)
+    return reply(await describe(namespace, found.info))
 
 
 @router.delete("/{bucket}", responses=returns(None))
@@ -86,8 +123,9 @@ async def remove_bucket(namespace: OwnNamespace, found: OwnBucket, with_files: b
 
 
 @router.put("/{bucket}/quota", responses=returns(BucketRow))
-async def set_quota(namespace: TheNamespace, found: OwnBucket, body: Quota) -> Response:
+async def set_quota(namespace: TheNamespace, bucket: str, body: Quota) -> Response:
     """Limit what a bucket may hold. Null lifts the limit."""
+    found = await namespace.bucket(bucket, fresh=True)
     await found.configure(lambda settings: replace(settings, quota_bytes=body.quota_bytes))
     return reply(await describe(namespace, found.info))
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
@@ -17,8 +17,9 @@ from crushstore.namespace.api import Namespace
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import IF_ABSENT, Brief, Details
+from crushstore.tasks import gather_all
 from monitors.manager.callers import OwnBucket, TheCaller, acting_as, by_pass, issue_pass, manager_of
-from monitors.manager.replies import BYTES, Body, Limit, reply, returns
+from monitors.manager.replies import BYTES, Body, Key, Limit, attachment, reply, returns
 
 router = APIRouter(tags=["Files"])
 
@@ -26,8 +27,8 @@ _SEARCHED_PAGES = 10  # In one request.
 
 
 class Move(Body):
-    source: str
-    target: str
+    source: Key
+    target: Key
     overwrite: bool = False
 
 
@@ -118,20 +119,21 @@ async def _pieces(reader: Reader) -> AsyncIterator[bytes]:
 async def download(found: OwnBucket, key: str, version: str = "") -> Response:
     """A file's bytes, always as an attachment with no type."""
     reader = await found.open(key, version or None)
-    headers = {
-        "Content-Length": str(reader.head.size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(key.rpartition('/')[2][-200:], safe='')}",
-        # Should a browser show it all the same, it runs no script and has no origin.
-        "Content-Security-Policy": "default-src 'none'; sandbox",
-    }
+    headers = {"Content-Length": str(reader.head.size), **attachment(key.rpartition("/")[2])}
     return StreamingResponse(_pieces(reader), headers=headers, media_type="application/octet-stream")
 
 
 @router.delete("/api/buckets/{bucket}/file", responses=returns(Removed))
-async def delete_file(found: OwnBucket, key: str, version: str | None = None) -> Response:
-    """Delete a file, or one version of it. Without `version`, a versioned bucket gets a delete marker."""
+async def delete_file(found: OwnBucket, key: str, version: str | None = None, all_versions: bool = False) -> Response:
+    """Delete a file, one version of it or all. Otherwise a versioned bucket gets a delete marker."""
     began = time.time()
-    await found.delete(key, version)
+    if not all_versions:
+        await found.delete(key, version)
+    elif version or key[-1:] in ("", "/"):
+        raise refusal(Code.INVALID_ARGUMENT, "all_versions takes a file's key, and no version")
+    else:
+        async for rows in tree.versions_of(found, key):
+            await gather_all(found.delete(key, head.version) for _, head in rows)
     return reply(Removed(began, 1, [], 0))
 
 
@@ -149,7 +151,7 @@ async def make_folder(found: OwnBucket, prefix: str, exist_ok: bool = False) -> 
 
 
 @router.delete("/api/buckets/{bucket}/folder", responses=returns(Removed))
-async def delete_folder(found: OwnBucket, prefix: str) -> Response:
+async def delete_folder(found: OwnBucket, prefix: str, all_versions: bool = False) -> Response:
     """Delete a folder and all in it. A file that is refused does not stop the others."""
     removed = Removed(time.time(), 0, [], 0)
 
@@ -159,7 +161,7 @@ async def delete_folder(found: OwnBucket, prefix: str) -> Response:
         if error and len(removed.refusals) < 3:
             removed.refusals.append(f"{path}: {error}")
 
-    await tree.remove_tree(found, _as_folder(prefix), report=count)
+    await tree.remove_tree(found, _as_folder(prefix), versions=all_versions, report=count)
     return reply(removed)
 
 

@@ -26,6 +26,6 @@ def _makes_buckets(caller: Caller) -> bool:
 
 @router.post("/session", responses=returns(SignIn))
 async def sign_in(request: Request, caller: TheCaller) -> Response:
-    """Get a token for 12 hours. Send a sign-in link's code as the bearer token, or a user's key as Basic credentials."""
+    """Get a token for 12 hours, for a sign-in link's code as the bearer token or a user's key as Basic credentials."""
     token, user = issue_pass(manager_of(request), "session", caller), caller.name if isinstance(caller, User) else None
     return reply(SignIn(token, LIFETIME_SECONDS["session"], user, _makes_buckets(caller)))

@@ -7,18 +7,20 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from crushstore.access import readers, sharing
+from crushstore.namespace.api import Namespace
+from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import User
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.wire.signing import MAX_EXPIRES_SECONDS, presign_url
 from monitors.manager.callers import OwnBucket, OwnNamespace, TheCaller, acting_as, manager_of
-from monitors.manager.replies import Body, reply, returns
+from monitors.manager.replies import Body, Key, reply, returns
 
-router = APIRouter(prefix="/api/buckets/{bucket}", tags=["Sharing"])
+router = APIRouter(prefix="/api", tags=["Sharing"])
 
 
 class NewShare(Body):
     name: str
-    prefix: str = ""
+    prefix: Key = ""
     write: bool = False
 
 
@@ -28,29 +30,41 @@ class Presigned(msgspec.Struct):
     signer: str  # The link ends with this user's key.
 
 
+def _who_can_reach(namespace: Namespace, bucket: Bucket) -> list[readers.Access]:
+    # A visit that may not read the policy gets settings without it, and no generation.
+    if namespace.logged_in_as and not bucket.info.generation:
+        raise refusal(Code.ACCESS_DENIED, f"Access denied: only its owner sees who can reach {bucket.name}.")
+    return readers.by_settings(bucket.info)
+
+
 @router.get("/shares", responses=returns(list[readers.Access]))
+async def list_all_shares(namespace: OwnNamespace) -> Response:
+    """Who can read or write each bucket. A user gets those that it owns."""
+    buckets = [await namespace.bucket(info.name) for info in await namespace.list_buckets(namespace.logged_in_as)]
+    return reply([row for bucket in buckets for row in _who_can_reach(namespace, bucket)])
+
+
+@router.get("/buckets/{bucket}/shares", responses=returns(list[readers.Access]))
 async def list_shares(namespace: OwnNamespace, found: OwnBucket, with_files: bool = False) -> Response:
     """Who can read or write, public access included. `with_files` checks each file's own ACL too."""
-    if namespace.logged_in_as not in (None, found.info.owner):
-        raise refusal(Code.ACCESS_DENIED, f"Access denied: only its owner sees who can reach {found.name}.")
-    return reply(readers.by_settings(found.info) + (await readers.by_files(found) if with_files else []))
+    return reply(_who_can_reach(namespace, found) + (await readers.by_files(found) if with_files else []))
 
 
-@router.put("/shares", responses=returns(None))
+@router.put("/buckets/{bucket}/shares", responses=returns(None))
 async def share(namespace: OwnNamespace, found: OwnBucket, body: NewShare) -> Response:
     """Let a user or a group read the bucket or a folder, or write it too."""
     await sharing.share(namespace, found, body.prefix, body.name, write=body.write)
     return reply(None)
 
 
-@router.delete("/shares", responses=returns(None))
+@router.delete("/buckets/{bucket}/shares", responses=returns(None))
 async def revoke(found: OwnBucket, name: str, prefix: str = "") -> Response:
     """End the shares that a user or a group has of a folder, and of those in it."""
     await sharing.revoke(found, prefix, name)
     return reply(None)
 
 
-@router.post("/presign", responses=returns(Presigned))
+@router.post("/buckets/{bucket}/presign", responses=returns(Presigned))
 async def presign(
     request: Request,
     caller: TheCaller,

@@ -9,18 +9,19 @@ from crushstore.errors import MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.actors import Actor
-from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import IF_ABSENT, Head
 from crushstore.namespace.model.trash import Erased
 from crushstore.namespace.undo.restoring import Restored
+from crushstore.namespace.undo.trash import Trash
 from crushstore.tasks import gather_all
 from monitors.manager.callers import OwnBucket, OwnNamespace
-from monitors.manager.replies import Body, Duration, Limit, Seconds, reply, returns
+from monitors.manager.replies import Body, Duration, Key, Limit, Seconds, reply, returns
 
 router = APIRouter(prefix="/api", tags=["Trash"])
 
 # The OSDs stamp a delete by their own clocks.
-_SLACK_SECONDS = 1.0
+_SLACK_SECONDS = 2.0
 
 
 class Keep(Body):
@@ -28,10 +29,11 @@ class Keep(Body):
 
 
 class Restore(Body):
-    path: str = ""
+    path: Key = ""
     id: str | None = None
     since_seconds: Duration | None = None
-    to: str | None = None
+    to: Key | None = None
+    to_bucket: str | None = None
     overwrite: bool = False
 
 
@@ -80,10 +82,13 @@ async def list_trash(
 async def restore_from_trash(namespace: OwnNamespace, bucket: str, body: Restore) -> Response:
     """Put back a file, a folder, one row or a removed bucket. A live file stays, unless `overwrite`."""
     trash = await namespace.trash(bucket)
-    if trash.is_removed:
+    into = None if body.to_bucket is None else await namespace.bucket(body.to_bucket, fresh=True)
+    if trash.is_removed and not into:
         trash = (await namespace.restore_bucket(bucket)).trash
-    since, to = body.since_seconds, body.to
-    return reply(await trash.restore(body.path, since_seconds=since, row_id=body.id, to=to, replace=body.overwrite))
+    restored = await trash.restore(
+        body.path, since_seconds=body.since_seconds, row_id=body.id, to=body.to, into=into, replace=body.overwrite
+    )
+    return reply(restored)
 
 
 @router.delete("/buckets/{bucket}/trash", responses=returns(Erased))
@@ -130,13 +135,23 @@ async def _unhide_since(bucket: Bucket, path: str, since_ns: float) -> int:
     return count
 
 
+async def _untrash(trash: Trash, path: str, since_seconds: float) -> Restored:
+    if path.endswith("/"):
+        return await trash.restore(path, since_seconds=since_seconds)
+    # By its row, or a folder of the same name would come back too.
+    row = next((row for row in await trash.list(path) if row.key == path), None)
+    if row is None:
+        raise refusal(Code.NO_SUCH_KEY, f"the trash does not have {path}")
+    return await trash.restore(path, row_id=row.id)
+
+
 @router.post("/buckets/{bucket}/undelete", responses=returns(Restored))
 async def undelete(found: OwnBucket, path: str, began: Seconds) -> Response:
     """Undo the delete of a file or a folder, given when it began. What has been written since then stays."""
     since, versioning, restored = began - _SLACK_SECONDS, found.info.settings.versioning, Restored()
     if versioning != "enabled":
         try:
-            restored = await found.trash.restore(path, since_seconds=time.time() - since)
+            restored = await _untrash(found.trash, path, time.time() - since)
         except MethodError as error:
             if error.code != Code.NO_SUCH_KEY or versioning == "off":
                 raise

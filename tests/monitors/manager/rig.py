@@ -3,6 +3,7 @@
 import os
 import shutil
 import ssl
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,6 +30,31 @@ def client(cluster, role="admin"):
         trust_env=False,
         timeout=120,
     )
+
+
+def new_user(api, **options):
+    return api.post("/api/users", json={"name": f"user-{uuid.uuid4().hex[:8]}", **options}).json()
+
+
+def signed_in(api, key):
+    """A client with the session of that key."""
+    http = httpx.Client(base_url=api.base_url, trust_env=False, timeout=120)
+    http.headers = bearer(http.post("/api/session", auth=(key["access_key"], key["secret_key"])).json()["token"])
+    return http
+
+
+def ok(answer):
+    assert answer.status_code == 200, answer.text
+    return answer.json()
+
+
+def put(api, bucket, key, data=b"1"):
+    return api.put(f"/api/buckets/{bucket}/file", params={"key": key, "overwrite": True}, content=data)
+
+
+def keys(api, bucket, **query):
+    page = ok(api.get(f"/api/buckets/{bucket}/files", params=query))
+    return page["folders"] + [file["key"] for file in page["files"]]
 
 
 def total(text, name, **labels):
