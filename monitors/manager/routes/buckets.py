@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 from fastapi import APIRouter, Request, Response
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from crushstore.access import Caller
 from crushstore.access.needs import Permit, to_delete, to_do, to_write
@@ -51,7 +51,7 @@ class Rules(msgspec.Struct):
     versioning: str
     quota_bytes: int | None
     trash_seconds: int
-    schedule: Schedule
+    schedule: dict[str, int]  # How many hourly, daily and weekly snapshots are kept.
     encryption: str | None
     may: Rights
 
@@ -97,7 +97,7 @@ async def get_bucket(request: Request, caller: TheCaller, found: OwnBucket, pref
         found = await (await manager_of(request).namespace()).bucket(found.name)
         may = _rights(Permit(Caller(origin_of(request), caller), found), prefix)
     settings = found.info.settings
-    kept = settings.versioning, settings.quota_bytes, settings.trash_seconds, settings.schedule or Schedule()
+    kept = settings.versioning, settings.quota_bytes, settings.trash_seconds, asdict(settings.schedule or Schedule())
     return reply(Rules(found.info.owner, *kept, settings.encryption, may))
 
 

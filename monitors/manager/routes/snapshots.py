@@ -1,12 +1,13 @@
 """Routes for snapshots and versions. To read a snapshot, give the file routes the bucket `BUCKET@NAME`."""
 
+from typing import Literal
+
 import msgspec
 from fastapi import APIRouter, Response
 
-from crushstore.namespace.undo.restoring import Restored
-from crushstore.namespace.undo.snapshots import Changed
 from monitors.manager.callers import OwnBucket
 from monitors.manager.replies import Body, Count, Limit, Seconds, reply, returns
+from monitors.manager.routes.trash import RestoredFiles, reply_restored
 
 router = APIRouter(prefix="/api/buckets/{bucket}", tags=["Snapshots and versions"])
 
@@ -27,9 +28,16 @@ class SnapshotRow(msgspec.Struct):
     user: str  # Empty if a schedule took it.
 
 
+class ChangeRow(msgspec.Struct):
+    key: str
+    change: Literal["added", "removed", "changed"]
+    size: int
+
+
 class ChangePage(msgspec.Struct):
-    changes: list[Changed]
+    changes: list[ChangeRow]
     total: int
+    next_after: str | None
 
 
 class VersionRow(msgspec.Struct):
@@ -73,13 +81,14 @@ async def diff_snapshot(
 ) -> Response:
     """What was added, removed and changed from a snapshot to the one named `to`, or to now."""
     changes = await found.snapshots.diff(name, to, path)
-    return reply(ChangePage([change for change in changes if change.key > after][:limit], len(changes)))
+    rows = [ChangeRow(each.key, each.change, each.size) for each in changes if each.key > after]
+    return reply(ChangePage(rows[:limit], len(changes), rows[limit - 1].key if len(rows) > limit else None))
 
 
-@router.post("/snapshots/{name}/restore", responses=returns(Restored))
+@router.post("/snapshots/{name}/restore", responses=returns(RestoredFiles))
 async def restore_snapshot(found: OwnBucket, name: str, path: str) -> Response:
     """Make a file, a folder or, with an empty path, the bucket what it was. What that replaces goes to the trash."""
-    return reply(await found.snapshots.restore(name, path))
+    return reply_restored(await found.snapshots.restore(name, path))
 
 
 @router.put("/schedule", responses=returns(None))
@@ -112,7 +121,7 @@ async def restore_version(found: OwnBucket, key: str, version: str) -> Response:
     return reply(None)
 
 
-@router.post("/restore", responses=returns(Restored))
+@router.post("/restore", responses=returns(RestoredFiles))
 async def restore_time(found: OwnBucket, path: str, time: Seconds) -> Response:
     """In a bucket that keeps versions, make a file or a folder what it was at a Unix time."""
-    return reply(await found.restore_time(path, int(time * 1e9)))
+    return reply_restored(await found.restore_time(path, int(time * 1e9)))

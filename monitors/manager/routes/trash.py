@@ -11,7 +11,6 @@ from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import IF_ABSENT, Head
-from crushstore.namespace.model.trash import Erased
 from crushstore.namespace.undo.restoring import Restored
 from crushstore.namespace.undo.trash import Trash
 from crushstore.tasks import gather_all
@@ -43,7 +42,8 @@ class TrashedRow(msgspec.Struct):
     size: int
     time: float
     replaced: bool
-    actor: Actor | None  # Null for a lifecycle rule.
+    user: str | None  # Null for a lifecycle rule, and empty for a request that nobody signed.
+    via: str | None
 
 
 class TrashPage(msgspec.Struct):
@@ -55,7 +55,29 @@ class RemovedRow(msgspec.Struct):
     name: str
     owner: str
     time: float
-    actor: Actor | None
+    user: str | None
+    via: str | None
+
+
+class RestoredFiles(msgspec.Struct):
+    files: int  # Folders too.
+    bytes: int
+    deleted: int
+    in_the_way: list[str]  # Not restored, since a live file or folder has the name.
+
+
+class ErasedFiles(msgspec.Struct):
+    files: int
+    bytes: int
+    held_files: int  # Of those, the ones that a snapshot still holds.
+
+
+def reply_restored(done: Restored) -> Response:
+    return reply(RestoredFiles(done.files, done.bytes, done.deleted, done.in_the_way))
+
+
+def _who(actor: Actor | None) -> tuple[str | None, str | None]:
+    return (actor.user, actor.via) if actor else (None, None)
 
 
 @router.get("/buckets/{bucket}/trash", responses=returns(TrashPage))
@@ -71,14 +93,19 @@ async def list_trash(
     rows = await (await namespace.trash(bucket)).list(path, since_seconds=since_seconds)
     page = [
         TrashedRow(
-            row.id, row.key, row.size, row.time_ns / 1e9, row.action not in ("delete", "expire", "unlink"), row.actor
+            row.id,
+            row.key,
+            row.size,
+            row.time_ns / 1e9,
+            row.action not in ("delete", "expire", "unlink"),
+            *_who(row.actor),
         )
         for row in rows[max(skip, 0) :][:limit]
     ]
     return reply(TrashPage(page, len(rows)))
 
 
-@router.post("/buckets/{bucket}/trash/restore", responses=returns(Restored))
+@router.post("/buckets/{bucket}/trash/restore", responses=returns(RestoredFiles))
 async def restore_from_trash(namespace: OwnNamespace, bucket: str, body: Restore) -> Response:
     """Put back a file, a folder, one row or a removed bucket. A live file stays, unless `overwrite`."""
     trash = await namespace.trash(bucket)
@@ -88,13 +115,14 @@ async def restore_from_trash(namespace: OwnNamespace, bucket: str, body: Restore
     restored = await trash.restore(
         body.path, since_seconds=body.since_seconds, row_id=body.id, to=body.to, into=into, replace=body.overwrite
     )
-    return reply(restored)
+    return reply_restored(restored)
 
 
-@router.delete("/buckets/{bucket}/trash", responses=returns(Erased))
+@router.delete("/buckets/{bucket}/trash", responses=returns(ErasedFiles))
 async def empty_trash(namespace: OwnNamespace, bucket: str, path: str) -> Response:
     """Erase for good what the trash has at or under a path. An empty one means the whole bucket."""
-    return reply(await (await namespace.trash(bucket)).empty(path))
+    erased = await (await namespace.trash(bucket)).empty(path)
+    return reply(ErasedFiles(erased.files, erased.bytes, erased.held_files))
 
 
 @router.put("/buckets/{bucket}/trash/keep", responses=returns(None))
@@ -108,7 +136,9 @@ async def keep_trash(found: OwnBucket, body: Keep) -> Response:
 async def list_removed_buckets(namespace: OwnNamespace) -> Response:
     """The buckets that can still be restored from their trash."""
     removed = await namespace.removed_buckets()
-    return reply([RemovedRow(each.info.name, each.info.owner, each.time_ns / 1e9, each.actor) for each in removed])
+    return reply(
+        [RemovedRow(each.info.name, each.info.owner, each.time_ns / 1e9, *_who(each.actor)) for each in removed]
+    )
 
 
 async def _unhide(bucket: Bucket, key: str, marker: Head, hidden: Head) -> None:
@@ -145,7 +175,7 @@ async def _untrash(trash: Trash, path: str, since_seconds: float) -> Restored:
     return await trash.restore(path, row_id=row.id)
 
 
-@router.post("/buckets/{bucket}/undelete", responses=returns(Restored))
+@router.post("/buckets/{bucket}/undelete", responses=returns(RestoredFiles))
 async def undelete(found: OwnBucket, path: str, began: Seconds) -> Response:
     """Undo the delete of a file or a folder, given when it began. What has been written since then stays."""
     since, versioning, restored = began - _SLACK_SECONDS, found.info.settings.versioning, Restored()
@@ -157,4 +187,4 @@ async def undelete(found: OwnBucket, path: str, began: Seconds) -> Response:
                 raise
     if versioning != "off":
         restored.files += await _unhide_since(found, path, since * 1e9)
-    return reply(restored)
+    return reply_restored(restored)

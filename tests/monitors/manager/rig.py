@@ -38,9 +38,8 @@ def new_user(api, **options):
 
 def signed_in(api, key):
     """A client with the session of that key."""
-    http = httpx.Client(base_url=api.base_url, trust_env=False, timeout=120)
-    http.headers = bearer(http.post("/api/session", auth=(key["access_key"], key["secret_key"])).json()["token"])
-    return http
+    session = ok(api.post("/api/session", auth=(key["access_key"], key["secret_key"])))
+    return httpx.Client(base_url=api.base_url, headers=bearer(session["token"]), trust_env=False, timeout=120)
 
 
 def ok(answer):

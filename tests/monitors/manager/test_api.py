@@ -47,6 +47,7 @@ def test_openapi_describes_what_is_returned(api):
     schemas = document.json()["components"]["schemas"]
     assert set(re.findall(r'"#/components/schemas/(\w+)"', document.text)) <= schemas.keys()
     assert api.get("/api/status").json().keys() == schemas["Status"]["properties"].keys()
+    assert not [name for name, schema in schemas.items() if schema["type"] == "array"]  # Stored records have no names.
     assert api.get("/docs").status_code == 404
 
 

@@ -43,7 +43,7 @@ def test_the_trash(api, bucket, at):
     ok(put(api, bucket, "a", b"first"))
     ok(put(api, bucket, "a", b"second"))
     (row,) = ok(api.get(f"{at}/trash"))["rows"]
-    assert (row["key"], row["size"], row["replaced"], row["actor"]["via"]) == ("a", 5, True, "dashboard")
+    assert (row["key"], row["size"], row["replaced"], row["via"]) == ("a", 5, True, "dashboard")
     assert ok(api.post(f"{at}/trash/restore", json={"path": "a"}))["in_the_way"] == ["a"]
     ok(api.post(f"{at}/trash/restore", json={"path": "a", "id": row["id"], "to": "b"}))
     assert api.get(f"{at}/file?key=b").text == "first"

@@ -48,10 +48,10 @@ def test_no_route_gives_a_user_the_cluster_or_anothers_bucket(api, ann, bucket):
                 url = re.sub(r"{\w+}", "1", path.replace("{bucket}", name))
                 answer = ann.request(method, url, params=QUERY, json=BODIES.get(path.rpartition("/")[2], {}))
                 assert answer.status_code in (200, 400, 401, 403, 404), (method, path, answer.text)
-                if answer.status_code == 200:
+                if answer.status_code == 200 and answer.json() != []:
                     opened.add((method, path))
                     assert bucket not in answer.text
-    assert opened == {("get", "/api/buckets"), ("get", "/api/removed-buckets"), ("get", "/api/shares")}
+    assert opened == {("get", "/api/buckets")}
     assert api.get(f"/api/buckets/{bucket}/file?key={SECRET}").text == "new"
 
 
