@@ -149,7 +149,7 @@ async def delete(visit: Visit, ask: asks.Delete) -> Deleted:
     done = await permit.bucket.delete(key, version, condition=ask.condition, bypass_governance=ask.bypass_governance)
     if done.link:
         visit.last_unlinked = permit.bucket.info.id, done.file_id
-    return Deleted(done.existed, done.version, done.delete_marker, done.file_id, bool(done.link))
+    return Deleted(done.existed, done.version, done.delete_marker, done.file_id, int(bool(done.link)))
 
 
 @handler

@@ -23,7 +23,7 @@ from tests.guards import noticed_by
 from tests.namespace.rig import play
 
 ORIGIN = SimpleNamespace(headers={}, address="192.0.2.1", secure=True)
-SECRET = b"the secret bytes" * 4000
+SECRET = b"the secret bytes" * 13_000  # Too large to come along with its head.
 DATA = memoryview(b"x")
 
 
@@ -213,6 +213,7 @@ async def ids_reach_nothing(rig, bucket):
         # A name that the client only claims for a file that it may read gives no right to write.
         await bucket.link("notes/read", "notes/again")
         file = await ana.bucket.open_file("notes/read")
+        await file.refresh()
         file.renamed("team1/mine")
         await file.write([(0, b"x")])
         await refused(file.flush())

@@ -42,7 +42,7 @@ def test_logging_in_and_the_file_commands(cluster, store, bucket, tmp_path):
     laptop.run("put", "-r", source, there)
     laptop.run("cp", f"{there}/source/large", f"{there}/copy")
     laptop.run("mv", f"{there}/source", f"{there}/moved")
-    laptop.run("sync", f"{there}/moved", tmp_path / "back")
+    laptop.run("sync", f"crush://{there}/moved", tmp_path / "back")
     assert (tmp_path / "back" / "large").read_bytes() == LARGE == store.bucket(bucket).get("lab/results/copy")
     assert store.bucket(bucket).head("lab/results/moved/small é").details.owner == ana.name
     laptop.run("rm", "-r", f"{there}/moved")
