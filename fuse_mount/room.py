@@ -78,7 +78,7 @@ class Room:
         ignore(asking)
         await asyncio.wait([asking], timeout=_PATIENCE_SECONDS)
         error = asking.exception() if asking.done() else TimeoutError()
-        if isinstance(error, MethodError) and error.code in (FULL, Code.QUOTA_EXCEEDED):
+        if isinstance(error, MethodError) and error.code in (FULL, Code.QUOTA_EXCEEDED, Code.ACCESS_DENIED):
             raise error
         self._spare_bytes = None if error else asking.result()
         self._quota_bytes = self._bucket.info.settings.quota_bytes

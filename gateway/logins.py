@@ -94,6 +94,8 @@ class _Connection(Framed[tuple[Ask[Any], int]]):
             self._queued.clear()
             while self._running and not self._ended.is_set():
                 await asyncio.wait(self._running, timeout=0.2)
+                if self._running and self._visit.revoked:
+                    return
             self.send(self.encode(Answer(asks.GOODBYE)))
             # Closing on unread bytes would reset the connection, and the client could lose the goodbye.
             self._start_what_fits()

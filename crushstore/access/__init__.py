@@ -10,7 +10,6 @@ from crushstore.access.decision import (
     owner_of_new,
     refuse_if_blocked,
 )
-from crushstore.access.folders import may_move_whole
 
 __all__ = [
     "AccessDeniedError",
@@ -18,7 +17,6 @@ __all__ = [
     "allows",
     "check",
     "check_may_make_buckets",
-    "may_move_whole",
     "owner_of",
     "owner_of_new",
     "refuse_if_blocked",

@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from crushstore.access.acl import ACL, Grants, load_grants
 from crushstore.access.actions import BUCKET_PERMISSIONS, FILE_PERMISSIONS, NEW_FILE_PERMISSIONS, POLICY_ACTIONS
 from crushstore.access.conditions import Facts
@@ -85,6 +87,10 @@ def allows(
     facts: Facts | None = None,
 ) -> bool:
     """`key` is None for an action on the bucket. Give `head` for one on an existing file, whose ACL and tags count."""
+    if head and head.live:
+        # A snapshot's file has changed since. It opens only to whoever passes both the old and the new ACL and tags.
+        heads = (replace(head, details=details, live=None) for details in (head.details, head.live))
+        return all(allows(caller, info, action, key, each, facts) for each in heads)
     user, identity = caller.user, caller.identity
     if identity and identity.limits:
         listed = "" if key is not None else (caller.facts() | dict(facts or {})).get("s3:prefix", "")
@@ -150,7 +156,10 @@ def allows_under(
         verdict = rules.policy.verdict_under(principals_of(identity), action, resource, known)
         if verdict and rules.policy.public and rules.block.restrict_public_buckets:
             verdict = None
-    return caller.user == info.owner if verdict is None else verdict
+    if verdict is not None or caller.user == info.owner:
+        return verdict is not False
+    by_acl = rules.ownership != OWNER_ENFORCED and action not in FILE_PERMISSIONS
+    return by_acl and _granted(rules, rules.grants, caller.user, NEW_FILE_PERMISSIONS.get(action))
 
 
 def for_version(action: str) -> str:

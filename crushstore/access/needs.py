@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from crushstore.access.acl import ACL, load_grants
 from crushstore.access.conditions import Facts, facts_of_requested_tags
-from crushstore.access.decision import AccessDeniedError, Caller, check, refuse_if_blocked
-from crushstore.access.folders import may_move_whole
+from crushstore.access.decision import AccessDeniedError, Caller, allows, allows_under, check, refuse_if_blocked
+from crushstore.access.folders import may_copy_whole, may_move_whole
+from crushstore.encryption.keyring import algorithm_and_key
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import BucketInfo
-from crushstore.namespace.model.records import Details, Head
+from crushstore.namespace.model.records import Details, Head, Seal
 
 type Need = Callable[[Caller, BucketInfo], None]  # Raises to refuse.
 
@@ -30,9 +31,19 @@ def _facts_of_put(replace: bool, tags: dict[str, str]) -> Facts:
     }
 
 
+def _facts_of_seal(seal: Seal) -> Facts:
+    algorithm, key_name = algorithm_and_key(seal.key)
+    return {
+        "s3:x-amz-server-side-encryption": algorithm,
+        "s3:x-amz-server-side-encryption-aws-kms-key-id": key_name or [],
+    }
+
+
 def to_write(key: str, *, replace: bool, details: Details | None = None) -> Need:
     def need(caller: Caller, info: BucketInfo) -> None:
         facts = _facts_of_put(replace, details.tags if details else {})
+        if details and details.seal:
+            facts = {**facts, **_facts_of_seal(details.seal)}
         check(caller, info, "s3:PutObject", key, None, facts)
         if details and details.tags:
             check(caller, info, "s3:PutObjectTagging", key, None, facts)
@@ -61,6 +72,44 @@ def to_carry_over(old: str, new: str, head: Head, *, replace: bool) -> Need:
             refuse_if_blocked(info, grants)
 
     return need
+
+
+def _refusing(allowed: Callable[[Caller, BucketInfo], bool], what: str) -> Need:
+    def need(caller: Caller, info: BucketInfo) -> None:
+        if not allowed(caller, info):
+            raise AccessDeniedError(f"Access denied: {what.replace('BUCKET', info.name, 1)}.")
+
+    return need
+
+
+def to_do_under(prefix: str, *actions: str, own_files_only: bool = True) -> Need:
+    return _refusing(
+        lambda caller, info: all(
+            allows_under(caller, info, action, prefix, _facts_of_put(True, {}), own_files_only=own_files_only)
+            for action in actions
+        ),
+        f"in BUCKET/{prefix}, this needs {' and '.join(actions)} for every file",
+    )
+
+
+def to_restore(old: str, new: str) -> Need:
+    """To put back what has been under one prefix at another, or the same, in place of what is there."""
+    return _refusing(
+        lambda caller, info: (
+            may_copy_whole(caller, info, old, new, _facts_of_put(True, {}))
+            and allows_under(caller, info, "s3:DeleteObject", new)
+        ),
+        f"restoring to BUCKET/{new} needs the right to read, write and delete every file there",
+    )
+
+
+def to_own(what: str, *, changes: bool = True) -> Need:
+    """For what S3 has no action for. It takes the bucket's owner, with a key that could change or read the policy."""
+    action = "s3:PutBucketPolicy" if changes else "s3:GetBucketPolicy"
+    return _refusing(
+        lambda caller, info: caller.user == info.owner and allows(caller, info, action),
+        f"only the owner of BUCKET, with a key to all of it, may {what}",
+    )
 
 
 def to_delete(key: str) -> Need:

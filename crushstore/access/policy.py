@@ -9,7 +9,8 @@ from crushstore.access.actions import ACTIONS
 from crushstore.access.conditions import Condition, Facts, MalformedPolicyError, like
 from crushstore.namespace.model.bucket_records import User
 
-MAX_POLICY_BYTES = 20 << 10
+MAX_POLICY_BYTES = 256 << 10
+MAX_WRITTEN_BYTES = 20 << 10  # Of that, what is not shares.
 ARN_PREFIX = "arn:aws:s3:::"
 USER_ARN, GROUP_ARN = "arn:aws:iam:::user/", "arn:aws:iam:::group/"
 GROUP_MARK = "group:"  # Before a group's name, among principals. No user's name has a colon.
@@ -85,10 +86,10 @@ def _texts(values: _Scalar | list[_Scalar]) -> list[str]:
 class Statement:
     def __init__(self, source: _Statement, bucket: str) -> None:
         self.allows = source.effect == "Allow"
-        self.principals, self._other_users = _one_of(
+        self.principals, self.other_users = _one_of(
             "Principal", _users(source.principal), _users(source.not_principal)
         )
-        if self.allows and self._other_users:
+        if self.allows and self.other_users:
             raise MalformedPolicyError("NotPrincipal cannot be used with Allow.")
         patterns, other_actions = _one_of("Action", _listed(source.action), _listed(source.not_action))
         self._actions = ACTIONS - _actions(patterns) if other_actions else _actions(patterns)
@@ -98,6 +99,7 @@ class Statement:
         for resource in self._resources:
             if not like(ARN_PREFIX + bucket, resource.partition("/")[0], {}):
                 raise MalformedPolicyError(f"Policy has a resource outside this bucket: {resource}")
+        self._stems = tuple(re.split(r"[*?$]", pattern)[0] for pattern in self._resources)
         self._conditions = [
             Condition(operator, key, _texts(values))
             for operator, tests in source.condition.items()
@@ -123,35 +125,28 @@ class Statement:
         paths = [resource.removeprefix(ARN_PREFIX) for resource in self._resources]
         return [f"all but {', '.join(paths)}"] if self._other_resources else paths
 
-    def is_alike_under(self, principals: list[str], folder: str, facts: Facts) -> bool:
-        """Whether it is certain to say the same to this caller of every file under a resource."""
-
-        def is_alike(pattern: str) -> bool:
-            stem = re.split(r"[*?$]", pattern)[0]
-            covers_none = not stem.startswith(folder) and (stem == pattern or not folder.startswith(stem))
-            return covers_none or (pattern.endswith("*") and like(folder, pattern, facts))
-
-        return any(name in self.principals for name in principals) == self._other_users or (
-            all(map(is_alike, self._resources)) and not any(each.is_about_tags for each in self._conditions)
-        )
-
     def concerns(self, principals: list[str], action: str) -> bool:
-        return action in self._actions and any(name in self.principals for name in principals) != self._other_users
+        return action in self._actions and any(name in self.principals for name in principals) != self.other_users
 
-    def covers_all_under(self, resource: str, facts: Facts) -> bool:
-        """A pattern that ends in a star matches whatever follows a text that it matches."""
-        return (
-            not self._other_resources
-            and any(pattern.endswith("*") and like(resource, pattern, facts) for pattern in self._resources)
-            and all(condition.holds(facts) and not condition.is_about_tags for condition in self._conditions)
+    def reach_under(self, folder: str, facts: Facts) -> Literal["all", "some", "none"]:
+        """Which of the resources that begin with `folder` it applies to, whatever tags they have. "some" is a doubt."""
+        if not all(condition.holds(facts) for condition in self._conditions if not condition.is_about_tags):
+            return "none"
+        # A pattern that ends in a star matches whatever follows a text that it matches.
+        every = any(pattern.endswith("*") and like(folder, pattern, facts) for pattern in self._resources)
+        none = not every and all(
+            not stem.startswith(folder) and (stem == pattern or not folder.startswith(stem))
+            for stem, pattern in zip(self._stems, self._resources, strict=True)
         )
+        if self._other_resources:
+            every, none = none, every
+        if every and not any(condition.is_about_tags for condition in self._conditions):
+            return "all"
+        return "none" if none else "some"
 
-    def applies(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool:
-        return (
-            self.concerns(principals, action)
-            and any(like(resource, pattern, facts) for pattern in self._resources) != self._other_resources
-            and all(condition.holds(facts) for condition in self._conditions)
-        )
+    def applies(self, resource: str, facts: Facts) -> bool:
+        named = resource.startswith(self._stems) and any(like(resource, each, facts) for each in self._resources)
+        return named != self._other_resources and all(condition.holds(facts) for condition in self._conditions)
 
 
 class Policy:
@@ -166,16 +161,25 @@ class Policy:
         if not self.statements:
             raise MalformedPolicyError("A policy needs at least one statement.")
         self.public = any(statement.public for statement in self.statements)
+        self._by_principal: dict[str, list[Statement]] = {}
+        for statement in self.statements:
+            for name in ["*"] if statement.other_users else statement.principals:
+                self._by_principal.setdefault(name, []).append(statement)
+
+    @property
+    def principals(self) -> set[str]:
+        return {name for statement in self.statements for name in statement.principals}
+
+    def _concerning(self, principals: list[str], action: str) -> list[Statement]:
+        action, known = action.lower(), self._by_principal
+        return [each for name in principals for each in known.get(name, ()) if each.concerns(principals, action)]
 
     def verdict(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool | None:
         """False if a statement denies, else True if one allows, else None."""
-        action = action.lower()
-        effects = [each.allows for each in self.statements if each.applies(principals, action, resource, facts)]
+        effects = [each.allows for each in self._concerning(principals, action) if each.applies(resource, facts)]
         return all(effects) if effects else None
 
-    def verdict_under(self, principals: list[str], action: str, resource: str, facts: Facts) -> bool | None:
-        """For all that begins with `resource`: False if any of it may be denied, else True if all is allowed."""
-        concerned = [each for each in self.statements if each.concerns(principals, action.lower())]
-        if not all(each.allows for each in concerned):
-            return False
-        return any(each.covers_all_under(resource, facts) for each in concerned) or None
+    def verdict_under(self, principals: list[str], action: str, folder: str, facts: Facts) -> bool | None:
+        """For all that begins with `folder`: False if any of it may be denied, else True if all is allowed."""
+        reaches = {(each.allows, each.reach_under(folder, facts)) for each in self._concerning(principals, action)}
+        return False if reaches & {(False, "all"), (False, "some")} else (True, "all") in reaches or None

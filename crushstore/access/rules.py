@@ -27,7 +27,7 @@ class PublicAccessBlock(msgspec.Struct, frozen=True, rename="pascal"):
 
 class Rules:
     def __init__(self, info: BucketInfo) -> None:
-        documents = info.settings.documents
+        documents = self.documents = info.settings.documents
         self.policy = Policy(documents[POLICY], info.name) if POLICY in documents else None
         self.team = TEAM in documents
         self.grants = load_grants(documents.get(ACL), info.owner)
@@ -40,8 +40,10 @@ _cache: dict[tuple[int, int], Rules] = {}
 
 def rules_of(info: BucketInfo) -> Rules:
     rules = _cache.get((info.id, info.generation))
-    if rules is None:
+    documents = info.settings.documents
+    if rules is None or (rules.documents is not documents and rules.documents != documents):
         if len(_cache) >= CACHED_BUCKETS:
             del _cache[next(iter(_cache))]
         rules = _cache[info.id, info.generation] = Rules(info)
+    rules.documents = documents
     return rules

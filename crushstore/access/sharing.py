@@ -1,11 +1,14 @@
 """Sharing a bucket or a folder with users and groups, and the buckets that each then sees."""
 
+import functools
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from crushstore.access.policy import MAX_POLICY_BYTES
-from crushstore.access.rules import POLICY, TEAM
+from crushstore.access.conditions import MalformedPolicyError
+from crushstore.access.decision import AccessDeniedError
+from crushstore.access.policy import GROUP_MARK, MAX_POLICY_BYTES, MAX_WRITTEN_BYTES, Policy
+from crushstore.access.rules import CACHED_BUCKETS, POLICY, TEAM, rules_of
 from crushstore.access.shares import Share, join_policy, split_policy
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -13,10 +16,38 @@ from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import encode_prefix
 from crushstore.placement.features import Feature, require_feature
+from crushstore.tasks import gather_all
 
 
-def shares_of(info: BucketInfo) -> list[Share]:
-    return split_policy(info.settings.documents.get(POLICY), info.name)[0]
+@functools.lru_cache(CACHED_BUCKETS)
+def _shares_in(policy: bytes | None, bucket: str) -> tuple[Share, ...]:
+    return tuple(split_policy(policy, bucket)[0])
+
+
+def shares_of(info: BucketInfo) -> tuple[Share, ...]:
+    return _shares_in(info.settings.documents.get(POLICY), info.name)
+
+
+async def read_policy(namespace: Namespace, text: bytes, bucket: str, *, old: Policy | None = None) -> Policy:
+    """One that a user has sent. Whoever it names must exist, unless the `old` one names them too.
+
+    A misspelt name in a denial denies nobody, and one in a permission waits for whoever takes that name.
+    """
+    policy = Policy(text, bucket)
+    shares, rest = split_policy(text, bucket)
+    if len((join_policy([], rest, bucket) or b"") if shares else text) > MAX_WRITTEN_BYTES:
+        raise MalformedPolicyError(f"A policy may take {MAX_WRITTEN_BYTES} bytes, besides its shares.")
+    names = sorted(policy.principals - (old.principals if old else set()) - {"*"})
+    groups = await namespace.users.groups() if any(name.startswith(GROUP_MARK) for name in names) else {}
+    for name, user in zip(names, await gather_all(map(namespace.users.by_name, names)), strict=True):
+        if not (name.removeprefix(GROUP_MARK) in groups if name.startswith(GROUP_MARK) else user):
+            raise MalformedPolicyError(f"Invalid principal in policy: there is no {name}.")
+    return policy
+
+
+def refuse_if_public(info: BucketInfo, policy: Policy) -> None:
+    if policy.public and rules_of(info).block.block_public_policy:
+        raise AccessDeniedError("Access denied: the bucket's public access block refuses a public policy.")
 
 
 def _as_folder(prefix: str) -> str:

@@ -15,6 +15,12 @@ KEY_BYTES = 32
 DEFAULT_KEY = ""  # The name of the key of SSE-S3.
 MAX_KEYS = 1 << 10
 MAX_GENERATIONS = 1000
+OWN_ALGORITHM, NAMED_ALGORITHM = "AES256", "aws:kms"
+
+
+def algorithm_and_key(key_name: str) -> tuple[str, str | None]:
+    """As S3's headers and a policy's conditions name a key."""
+    return (OWN_ALGORITHM, None) if key_name == DEFAULT_KEY else (NAMED_ALGORITHM, key_name)
 
 
 def master_id(master: MasterKey) -> bytes:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Schedule, Snapshot
 from crushstore.namespace.model.records import (
     Brief,
     Change,
@@ -25,6 +25,9 @@ from crushstore.namespace.model.records import (
     VersionListing,
     Written,
 )
+from crushstore.namespace.model.trash import Erased, RemovedBucket, TrashRow
+from crushstore.namespace.undo.restoring import Restored
+from crushstore.namespace.undo.snapshots import Changed
 
 PROTOCOL = "crushstore/1"
 PROTOCOL_HEADER = "x-amz-crushstore-protocol"  # Signed, which the Upgrade header need not be.
@@ -153,7 +156,9 @@ class HasKeysUnder(KeyAsk[bool]):
     pass
 
 
-class LookUp(KeyAsk[tuple[Found | None, Head | None, bool]]):
+class LookUp(KeyAsk[tuple[Found | None, Head | None, bool, bool]]):
+    """The last part of this answer, and of `Open`'s, says whether the caller may write the file."""
+
     with_bytes: bool
 
 
@@ -190,7 +195,7 @@ class Link(KeyAsk[Head]):
     target: str
 
 
-class Open(KeyAsk[tuple[Found, list[tuple[int, int]]]]):
+class Open(KeyAsk[tuple[Found, list[tuple[int, int]], bool]]):
     """Gives the parts that are not holes too. The handle is in use only if the bytes did not come along."""
 
     version: str | None
@@ -250,6 +255,13 @@ class CommitPart(Ask[Part]):
     handle: int
 
 
+class CopyPart(KeyAsk[Part]):
+    source: Source
+    part: tuple[str, int]
+    start: int
+    end: int
+
+
 class CreateUpload(KeyAsk[Upload]):
     details: Details | None
     repeatable = False
@@ -299,6 +311,7 @@ class FileState[Value](Record):
     exists: bool
     dirty: bool
     changed_outside: bool
+    writable: bool
     value: Value | None = None
     refusal: tuple[str, str] | None = None  # The state counts even then.
 
@@ -343,6 +356,13 @@ class Flush(FileAsk[None]):
     change: Change | None
 
 
+class CopyRange(FileAsk[int]):
+    source: Source
+    start: int
+    length: int
+    offset: int
+
+
 class GiveName(FileAsk[None]):
     new_key: str
     details: Details
@@ -352,3 +372,73 @@ class GiveName(FileAsk[None]):
 class UseLock(FileAsk[Lock]):
     lock: Lock
     how: Literal["test", "lock", "unlock"]
+
+
+class ListRemovedBuckets(Ask[list[RemovedBucket]]):
+    pass
+
+
+class RestoreBucket(BucketAsk[BucketInfo]):
+    repeatable = False
+
+
+class PathAsk[Result](BucketAsk[Result]):
+    """It may visit all that is under the path, so only a few of one user's run at once."""
+
+    path: str
+
+
+class ListTrash(PathAsk[list[TrashRow]]):
+    since_seconds: float | None
+
+
+class EmptyTrash(PathAsk[Erased]):
+    repeatable = False
+
+
+class KeepTrash(BucketAsk[None]):
+    seconds: int
+
+
+class RestoreAsk(PathAsk[Restored]):
+    repeatable = False
+    handle: int  # For `GetProgress`.
+
+
+class GetProgress(Ask[tuple[int, int] | None]):
+    handle: int
+
+
+class RestoreTrash(RestoreAsk):
+    since_seconds: float | None
+    row_id: str | None
+    to: str | None
+    into: str | None
+    replace: bool
+
+
+class RestoreTime(RestoreAsk):
+    time_ns: int
+
+
+class RestoreSnapshot(RestoreAsk):
+    name: str
+
+
+class CreateSnapshot(BucketAsk[Snapshot]):
+    repeatable = False
+    name: str
+
+
+class RemoveSnapshot(BucketAsk[None]):
+    repeatable = False
+    name: str
+
+
+class ScheduleSnapshots(BucketAsk[None]):
+    schedule: Schedule
+
+
+class DiffSnapshots(PathAsk[list[Changed]]):
+    first: str
+    second: str | None

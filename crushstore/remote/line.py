@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal, Protocol
 
 from crushstore.errors import CrushstoreError, UnavailableError
+from crushstore.namespace.model.codes import Code, refusal
 from crushstore.remote.asks import TICKET_IDS, Ask, Greet, Welcome
 from crushstore.remote.wire import Channel, LostError
 from crushstore.tasks import ignore, uncancelled
@@ -118,6 +119,10 @@ class Line:
             channel = self.channel
             try:
                 return await (channel if channel and channel.is_open else await self.connected()).ask(ask)
+            except UnicodeEncodeError as error:
+                raise refusal(Code.INVALID_KEY, f"{error.object[:80]!r} is not valid Unicode") from None
+            except OverflowError:
+                raise refusal(Code.INVALID_ARGUMENT, "a number is too large") from None
             except LostError as lost:
                 deadline = deadline or _now() + RECONNECT_SECONDS
                 if _now() > deadline:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Literal
 
+from crushstore.errors import MethodError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.actors import Actor
@@ -11,6 +12,9 @@ from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import check_bucket_name
 from crushstore.namespace.model.records import ADMIN
 from crushstore.namespace.routing.route import Guard
+from crushstore.namespace.model.trash import RemovedBucket
+from crushstore.namespace.undo.trash import Trash
+from crushstore.remote.undo import RemoteTrash
 from crushstore.remote import asks
 from crushstore.remote.bucket import RemoteBucket
 from crushstore.remote.credentials import Login
@@ -44,7 +48,11 @@ class RemoteNamespace(StandIn, Namespace):
             raise only_on_hosts("making a bucket for another user")
         check_bucket_name(name)
         info = await self._line.call(asks.CreateBucket(0, name, settings or BucketSettings()))
-        return self._buckets.setdefault(name, RemoteBucket(self._line, info))
+        return self._keep(name, info)
+
+    def _keep(self, name: str, info: BucketInfo) -> Bucket:
+        bucket = self._buckets[name] = RemoteBucket(self._line, info)
+        return bucket
 
     async def bucket(
         self, name: str, *, guard: Guard | None = None, fresh: bool = False, actor: Actor | None = None
@@ -56,8 +64,23 @@ class RemoteNamespace(StandIn, Namespace):
             raise refusal(Code.NO_SUCH_BUCKET, f"the bucket {name[:80]!r} does not exist")
         if fresh or name not in self._buckets:
             self._buckets.pop(name, None)
-            self._buckets[name] = RemoteBucket(self._line, await self._line.call(asks.GetBucket(0, name)))
+            return self._keep(name, await self._line.call(asks.GetBucket(0, name)))
         return self._buckets[name]
+
+    async def removed_buckets(self) -> list[RemovedBucket]:
+        """Those that the user owned."""
+        return await self._line.call(asks.ListRemovedBuckets(0))
+
+    async def trash(self, name: str) -> Trash:
+        try:
+            return (await self.bucket(name, fresh=True)).trash
+        except MethodError as error:
+            if error.code != Code.NO_SUCH_BUCKET or all(each.info.name != name for each in await self.removed_buckets()):
+                raise
+        return RemoteTrash(self._line, name, None)
+
+    async def restore_bucket(self, name: str) -> Bucket:
+        return self._keep(name, await self._line.call(asks.RestoreBucket(0, name)))
 
     async def list_buckets(self, owner: str | None = None, *, documents: tuple[str, ...] = ()) -> list[BucketInfo]:
         """Those that the user owns or has a share in."""

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from crushstore.errors import CrushstoreError, UnavailableError
+from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.pending import Piece
 from crushstore.namespace.model.codes import Code, refusal
@@ -18,6 +19,7 @@ from crushstore.remote.asks import PIECE_BYTES, FileAsk, FileEdit, FileState
 from crushstore.remote.journal import Journal
 from crushstore.remote.line import Line
 from crushstore.remote.stand_in import StandIn
+from crushstore.remote.transfers import source_of
 from crushstore.remote.wire import Channel, LostError, error_of
 from crushstore.tasks import ignore
 
@@ -26,7 +28,8 @@ _SEND_BYTES = 1 << 20  # Fewer ride with the next call, which is most often the 
 
 
 class RemoteFile(StandIn, OpenFile):
-    def __init__(self, line: Line, bucket: str, key: str, found: Found, *, exists: bool = True) -> None:
+    def __init__(self, line: Line, bucket: str, key: str, found: Found, *, exists: bool = True, writable: bool = True) -> None:
+        self._writable = writable
         self._line = line
         self._bucket = bucket
         self._key = key
@@ -70,6 +73,11 @@ class RemoteFile(StandIn, OpenFile):
     def dirty(self) -> bool:
         unflushed = self._name != "orphan" and (bool(self._journal) or not self._exists)
         return unflushed or self._dirty_there or bool(self._lost_writes)
+
+    def require_writable(self) -> None:
+        if not self._writable:
+            code = Code.READ_ONLY if "@" in self._bucket else Code.ACCESS_DENIED
+            raise refusal(code, f"this key may not write {self._bucket}/{self._key}")
 
     def renamed(self, key: str) -> None:
         self._key = key
@@ -121,7 +129,7 @@ class RemoteFile(StandIn, OpenFile):
             self._head = head
         else:
             self._outside_changes += state.changed_outside
-        self._exists, self._dirty_there = state.exists, state.dirty
+        self._exists, self._dirty_there, self._writable = state.exists, state.dirty, state.writable
         if sent_all:
             self._size = state.size
         if not state.dirty and self._name != "orphan":
@@ -151,7 +159,7 @@ class RemoteFile(StandIn, OpenFile):
         """It needs the turn."""
         if self._closed:
             raise CrushstoreError("the file is closed")
-        commits = kind in (asks.Flush, asks.GiveName)
+        commits = kind in (asks.Flush, asks.GiveName, asks.CopyRange)
         return await self._line.attempt(lambda channel: self._send(channel, kind, values), changes=commits)
 
     async def resume(self) -> None:
@@ -228,6 +236,13 @@ class RemoteFile(StandIn, OpenFile):
             self._journal.add(FileEdit(offset, None, length))
             await self._ask(asks.Apply)
 
+    async def copy_range(self, source: Reader, start: int, length: int, offset: int) -> int:
+        async with self._turn:
+            if self._name == "orphan":
+                raise refusal(Code.NOT_SUPPORTED, "these bytes cannot be shared")
+            await self._flush(None)
+            return await self._ask(asks.CopyRange, source_of(source, self._line), start, length, offset) or 0
+
     async def flush(self, change: Change | None = None) -> Head:
         async with self._turn:
             await self._flush(change)
@@ -255,7 +270,7 @@ class RemoteFile(StandIn, OpenFile):
         await self._ask(asks.Apply)
         if self._head.etag == etag:
             return True
-        found, ranges = await self._line.call(asks.Open(0, self._bucket, self._key, None, None))
+        found, ranges, _ = await self._line.call(asks.Open(0, self._bucket, self._key, None, None))
         if (found.head.file_id, found.head.size) != (self._head.file_id, self._size):
             return False
         with closing(RemoteFile(self._line, self._bucket, self._key, found)) as stored:

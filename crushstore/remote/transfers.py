@@ -90,6 +90,12 @@ class RemoteReader(StandIn, Reader):
         return [(low, high) for low, high in clipped if low < high]
 
 
+def source_of(reader: Reader, line: Line) -> asks.Source:
+    if not isinstance(reader, RemoteReader) or reader.line is not line:
+        raise refusal(Code.INVALID_ARGUMENT, "a copy's source must come from the same connection")
+    return reader.source
+
+
 class _RemoteStream(StandIn, Stream):
     """It keeps no copy of what it has sent, so it fails if its gateway goes."""
 
@@ -194,6 +200,21 @@ class RemoteUploads(StandIn, Uploads):
         return RemotePartWriter(
             self._line, asks.BeginWrite(0, self._bucket, key, handle, None, size_hint, (upload_id, number))
         )
+
+    async def copy_part(
+        self,
+        reader: Reader,
+        key: str,
+        upload_id: str,
+        number: int,
+        start: int = 0,
+        end: int | None = None,
+        attributes: dict[str, bytes] | None = None,
+    ) -> Part:
+        if attributes:
+            raise only_on_hosts("setting a part's attributes")
+        source, end = source_of(reader, self._line), reader.head.size if end is None else end
+        return await self._line.call(asks.CopyPart(0, self._bucket, key, source, (upload_id, number), start, end))
 
     async def parts(self, key: str, upload_id: str, *, after: int = 0, limit: int = 1000) -> PartListing:
         return await self._line.call(asks.ListParts(0, self._bucket, key, upload_id, after, limit))

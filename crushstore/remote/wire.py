@@ -61,7 +61,8 @@ def error_of(code: str, message: str) -> CrushstoreError:
 
 @functools.cache
 def decoder_of(kind: type) -> Callable[[Any], Any]:
-    base = next(base for ancestor in kind.__mro__ for base in getattr(ancestor, "__orig_bases__", ()))
+    bases = (base for ancestor in kind.__mro__ for base in vars(ancestor).get("__orig_bases__", ()))
+    base = next(filter(typing.get_args, bases))
     result = typing.get_args(base)[0]
     return msgspec.msgpack.Decoder(asks.FileState[result] if issubclass(kind, asks.FileAsk) else result).decode  # type: ignore[valid-type]
 

@@ -7,7 +7,8 @@ from typing import Protocol
 from crushstore.namespace.model.codes import Code, refusal
 
 MAX_HANDLES = 16_384  # Of one user, at one gateway process.
-MAX_UPLOADS = 64  # Each buffers a chunk, and counts as this part of the handles.
+MAX_UPLOADS = 64  # Of those. Each buffers a chunk.
+SEARCHES_AT_ONCE = 2  # Each may hold a row for every file under a path. Further ones wait.
 
 
 class Closable(Protocol):
@@ -21,6 +22,7 @@ class Allowance:
     connections: int = 0
     handles: int = 0
     uploads: int = 0
+    searches: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SEARCHES_AT_ONCE))
 
 
 @dataclass(slots=True)

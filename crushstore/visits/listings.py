@@ -27,6 +27,16 @@ def ways_under(visit: Visit, permit: Permit, prefix: str) -> list[str]:
     return sorted({folder[: folder.index("/", len(prefix)) + 1] for folder in listable}, key=str.encode)
 
 
+def listable_under(visit: Visit, permit: Permit, path: str, action: str) -> tuple[str, ...]:
+    """The prefixes, at or under `path`, of what the caller may list. With none, it is refused."""
+    if permit.allows(need := to_list_keys(path, action=action)):
+        return (path,)
+    folders = {f"{path}/", *(each for each in folders_of(visit.user, permit.bucket.info) if each.startswith(path))}
+    if not (listable := tuple(each for each in folders if permit.allows(to_list_keys(each, action=action)))):
+        permit.check(need)
+    return listable
+
+
 async def _admit[Result](visit: Visit, ask: asks.ListAsk[Result]) -> tuple[Permit, list[str] | None]:
     """With the only folders that the caller may see there, unless it may list."""
     permit, need = await visit.permit(ask.bucket), to_list_keys(ask.prefix, ask.delimiter)

@@ -49,12 +49,15 @@ async def find[Result: (Head, Reader)](
         if error.code in _MISSING and not _may_know(permit, key):
             raise _unknown(visit, permit, key) from None
         raise
-    need = views.to_get(key, found if isinstance(found, Head) else found.head, version)
+    check_may_read(visit, permit, key, views.to_get(key, found if isinstance(found, Head) else found.head, version))
+    return found
+
+
+def check_may_read(visit: Visit, permit: Permit, key: str, need: Need) -> None:
     if not permit.allows(need):
         if not _may_know(permit, key):
             raise _unknown(visit, permit, key)
         permit.check(need)
-    return found
 
 
 def _unknown(visit: Visit, permit: Permit, key: str) -> Exception:
@@ -84,21 +87,26 @@ async def has_keys_under(visit: Visit, ask: asks.HasKeysUnder) -> bool:
     return found or (ask.key.endswith("/") and not _may_know(permit, ask.key.removesuffix("/")))
 
 
-async def _with_body(visit: Visit, permit: Permit, key: str, found: Found, with_bytes: bool) -> Found:
-    head = views.shown(permit, key, found.head)
-    if with_bytes and head.runs:
-        visit.remember(permit.bucket.info, key, found)
-    return Found(head, b"" if head.runs else found.body)
-
-
 @handler
-async def look_up(visit: Visit, ask: asks.LookUp) -> tuple[Found | None, Head | None, bool]:
-    permit, name, key = await visit.permit(ask.bucket), ask.key, f"{ask.key}/"
-    file, folder, implied = await permit.bucket.look_up(name, with_bytes=ask.with_bytes)
-    readable = file is not None and permit.allows(views.to_get(name, file.head))
-    shown = await _with_body(visit, permit, name, file, ask.with_bytes) if file and readable else None
-    if readable and not folder:
-        return shown, None, False
+async def look_up(visit: Visit, ask: asks.LookUp) -> tuple[Found | None, Head | None, bool, bool]:
+    permit = await visit.permit(ask.bucket)
+    file, folder, implied = await _look_up(visit, permit, ask.key, ask.with_bytes)
+    return file, folder, implied, bool(folder or implied) or may_write(permit, ask.key, exists=bool(file))
+
+
+def may_write(permit: Permit, key: str, *, exists: bool) -> bool:
+    return not permit.bucket.info.viewed and permit.allows(to_write(key, replace=exists))
+
+
+async def _look_up(visit: Visit, permit: Permit, name: str, with_bytes: bool) -> tuple[Found | None, Head | None, bool]:
+    key, shown = f"{name}/", None
+    file, folder, implied = await permit.bucket.look_up(name, with_bytes=with_bytes)
+    if file and permit.allows(views.to_get(name, file.head)):
+        shown = views.with_body(views.shown(permit, name, file.head), file)
+        if with_bytes and shown.head.runs:
+            visit.remember(permit.bucket.info, name, file)
+        if not folder:
+            return shown, None, False
     if _may_know(permit, name):
         shown = shown or (file and Found(views.listed(permit, file.head)))
         return shown, folder and views.seen(permit, key, folder), implied

@@ -19,8 +19,9 @@ from crushstore.remote import asks
 from crushstore.remote.asks import FileAsk, FileEdit, FileState
 from crushstore.visits import views
 from crushstore.visits.handles import not_open
-from crushstore.visits.names import find
-from crushstore.visits.transfers import check_length
+from crushstore.visits.names import check_may_read, find, may_write
+from crushstore.visits.checks import check_lock
+from crushstore.visits.transfers import check_length, reading_of
 from crushstore.visits.visit import Visit, handler, refusal_of
 
 MAX_LOCKS = 4096
@@ -74,7 +75,7 @@ class _Opened:
                 # It now goes by its id alone, so the client's word that it had a hard link is not enough.
                 file.unlinked()
 
-    def state(self, value: Any = None, error: CrushstoreError | None = None) -> FileState[Any]:
+    def state(self, wrote: bool, value: Any = None, error: CrushstoreError | None = None) -> FileState[Any]:
         file, head = self.file, None
         if file.head is not self._told and not self.gone:
             self._told = file.head
@@ -83,7 +84,8 @@ class _Opened:
         changed, self._outside_changes = file.outside_changes != self._outside_changes, file.outside_changes
         dirty = file.dirty or (self.gone and self.name != "orphan" and self.edited)
         refused = refusal_of(error) if error else None
-        return FileState(head, file.size, file.exists or self.gone, dirty, changed, value, refused)
+        writable = (wrote and not error) or may_write(self.permit, self.key, exists=file.exists)
+        return FileState(head, file.size, file.exists or self.gone, dirty, changed, writable, value, refused)
 
 
 async def _existing(visit: Visit, permit: Permit, key: str, file_id: int) -> OpenFile | None:
@@ -114,7 +116,11 @@ async def _open(visit: Visit, key: str, opening: asks.Opening) -> _Opened:
         return await _stand_in(visit, permit, key, opening)
     opened = _Opened(permit, opening.bucket, key, file, made_here=made_here and not file.exists, gone=False)
     try:
+        if not opened.made_here:
+            check_may_read(visit, permit, key, opened.to_read())
         await permit.require(opened.to_read())
+        for lock in opening.locks:
+            check_lock(lock)
         if len(opening.locks) > MAX_LOCKS:
             raise refusal(Code.INVALID_ARGUMENT, f"a file may have {MAX_LOCKS} locks")
         await file.take_over_locks(visit.own_id(opening.session), opening.locks)
@@ -171,9 +177,9 @@ async def _run(
         try:
             opened.edited = opened.edited or bool(ask.edits)
             await _apply(opened.file, ask.edits)
-            return opened.state(await work(opened) if work else None)
+            return opened.state(writes, await work(opened) if work else None)
         except CrushstoreError as error:
-            return opened.state(None, error)
+            return opened.state(writes, None, error)
 
 
 @handler
@@ -223,6 +229,16 @@ async def flush(visit: Visit, ask: asks.Flush) -> FileState[None]:
 
 
 @handler
+async def copy_range(visit: Visit, ask: asks.CopyRange) -> FileState[int]:
+    async def work(opened: _Opened) -> int:
+        opened.require_name()
+        source = (await reading_of(visit, ask.source, keep=False)).reader
+        return await opened.file.copy_range(source, ask.start, ask.length, ask.offset)
+
+    return await _run(visit, ask, work, writes=True)
+
+
+@handler
 async def give_name(visit: Visit, ask: asks.GiveName) -> FileState[None]:
     async def work(opened: _Opened) -> None:
         if opened.gone:
@@ -249,6 +265,7 @@ async def use_lock(visit: Visit, ask: asks.UseLock) -> FileState[Lock]:
 
     async def work(opened: _Opened) -> Lock | None:
         file = opened.file
+        check_lock(ask.lock)
         if ask.how == "unlock":
             await file.unlock(ask.lock)
             return None

@@ -12,18 +12,20 @@ from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.content import END, Span
 from crushstore.namespace.model.records import (
     ACL_ATTRIBUTE,
+    IF_ABSENT,
     Condition,
     Details,
     Found,
     Part,
     PartListing,
+    Seal,
     Upload,
     Written,
 )
 from crushstore.remote import asks
 from crushstore.visits import views
 from crushstore.visits.handles import not_open
-from crushstore.visits.names import find
+from crushstore.visits.names import find, may_write
 from crushstore.visits.visit import Visit, handler
 
 
@@ -42,6 +44,7 @@ class _Writing:
     permit: Permit
     begun: asks.BeginWrite
     stream: Writer | PartWriter
+    sealing: Details
 
     def close(self) -> None:
         self.stream.close()
@@ -64,7 +67,7 @@ async def _open(visit: Visit, bucket: str, key: str, version: str | None) -> tup
 
 
 @handler
-async def open_to_read(visit: Visit, ask: asks.Open) -> tuple[Found, list[Span]]:
+async def open_to_read(visit: Visit, ask: asks.Open) -> tuple[Found, list[Span], bool]:
     handle = None if ask.handle is None else visit.handles.claim(ask.handle)
     try:
         permit, reader = await _open(visit, ask.bucket, ask.key, ask.version)
@@ -72,7 +75,8 @@ async def open_to_read(visit: Visit, ask: asks.Open) -> tuple[Found, list[Span]]
         if head.runs and handle and ask.handle is not None:
             source = asks.Source(ask.handle, ask.bucket, ask.key, ask.version, head.file_id, head.etag)
             visit.handles.keep(ask.handle, handle, _Reading(permit, source, reader))
-        return Found(head, b"" if head.runs else await reader.read()), reader.data_ranges()
+        writable = handle is None and may_write(permit, ask.key, exists=True)
+        return Found(head, b"" if head.runs else await reader.read()), reader.data_ranges(), writable
     finally:
         if handle and ask.handle is not None and not handle.thing:
             visit.handles.drop(ask.handle)
@@ -89,7 +93,7 @@ async def _reopen(visit: Visit, source: asks.Source) -> _Reading:
     raise refusal(Code.STALE, f"{source.bucket}/{source.key} was replaced or removed while it was being read")
 
 
-async def _reading(visit: Visit, source: asks.Source, *, keep: bool) -> _Reading:
+async def reading_of(visit: Visit, source: asks.Source, *, keep: bool) -> _Reading:
     """The file is judged by what was opened here, never by what the client says of it."""
     if not keep and source.handle not in visit.handles.open:
         return await _reopen(visit, source)
@@ -108,7 +112,7 @@ async def _reading(visit: Visit, source: asks.Source, *, keep: bool) -> _Reading
 @handler
 async def read(visit: Visit, ask: asks.Read) -> bytes | memoryview:
     check_length(ask.end - ask.start)
-    reader = (await _reading(visit, ask.source, keep=True)).reader
+    reader = (await reading_of(visit, ask.source, keep=True)).reader
     pieces = [piece async for piece in reader.stream(ask.start, ask.end)]
     return pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
@@ -128,14 +132,38 @@ async def put(visit: Visit, ask: asks.Put) -> Written:
 
 @handler
 async def copy(visit: Visit, ask: asks.Copy) -> Written:
-    reading = await _reading(visit, ask.source, keep=False)
+    reading = await reading_of(visit, ask.source, keep=False)
     permit, head = await visit.permit(ask.bucket), reading.reader.head
     readable = views.shown(reading.permit, reading.source.key, head).details
     carried = replace(readable, attributes={}, retention=None, legal_hold=None)
+    if carried.seal and (default := permit.bucket.info.settings.encryption) is not None:
+        carried.seal = Seal(default)
     details = await _to_put(permit, ask.key, ask.details or carried, ask.condition)
     if ask.details is None:
         details.attributes = {name: value for name, value in head.details.attributes.items() if name != ACL_ATTRIBUTE}
     return await permit.bucket.copy_from(reading.reader, ask.key, details, condition=ask.condition)
+
+
+async def _to_continue(permit: Permit, key: str, upload_id: str, *, replace: bool) -> Details:
+    """The upload's details, for a caller who may add to it."""
+    try:
+        details = (await permit.bucket.uploads.get(key, upload_id)).details
+    except MethodError:
+        permit.check(to_write(key, replace=replace))
+        raise
+    await permit.require(to_write(key, replace=replace, details=Details(seal=details.seal)))
+    if details.encrypted:
+        raise refusal(Code.ENCRYPTED, "an upload with a customer's key goes on over S3")
+    return details
+
+
+@handler
+async def copy_part(visit: Visit, ask: asks.CopyPart) -> Part:
+    reader, permit = (await reading_of(visit, ask.source, keep=False)).reader, await visit.permit(ask.bucket)
+    await _to_continue(permit, ask.key, ask.part[0], replace=False)
+    if not 0 <= ask.start <= ask.end <= reader.head.size:
+        raise refusal(Code.INVALID_ARGUMENT, f"the file has no bytes from {ask.start} to {ask.end}")
+    return _part(await permit.bucket.uploads.copy_part(reader, ask.key, *ask.part, ask.start, ask.end))
 
 
 @handler
@@ -143,14 +171,16 @@ async def begin_write(visit: Visit, ask: asks.BeginWrite) -> None:
     handle = visit.handles.claim(ask.handle, is_upload=True)
     try:
         permit, size_hint = await visit.permit(ask.bucket), max(0, min(ask.size_hint, END))
-        await permit.require(to_write(ask.key, replace=False))
+        stream: Writer | PartWriter
         if ask.part:
-            stream: Writer | PartWriter = permit.bucket.uploads.part_writer(ask.key, *ask.part, size_hint=size_hint)
+            details = await _to_continue(permit, ask.key, ask.part[0], replace=False)
+            stream = permit.bucket.uploads.part_writer(ask.key, *ask.part, size_hint=size_hint, details=details)
         else:
-            stream = permit.bucket.writer(ask.key, views.taken(permit, ask.details), size_hint=size_hint)
+            details = await _to_put(permit, ask.key, ask.details, IF_ABSENT)
+            stream = permit.bucket.writer(ask.key, details, size_hint=size_hint)
         if not handle.is_upload:
             raise not_open()
-        visit.handles.keep(ask.handle, handle, _Writing(permit, ask, stream))
+        visit.handles.keep(ask.handle, handle, _Writing(permit, ask, stream, Details(seal=details.seal)))
     except BaseException:
         visit.handles.drop(ask.handle)
         raise
@@ -169,7 +199,7 @@ async def write(visit: Visit, ask: asks.Write) -> None:
         writing = _writing(handle.thing)
         try:
             info = await visit.recent_rules(writing.permit.bucket.info, writing.begun.bucket)
-            to_write(writing.begun.key, replace=False)(visit.caller, info)
+            to_write(writing.begun.key, replace=False, details=writing.sealing)(visit.caller, info)
             await writing.stream.write(ask.data)
         except BaseException:
             # The pieces that are on their way must not close the gap.
@@ -203,13 +233,13 @@ def _part(part: Part) -> Part:
 
 
 def _upload(upload: Upload) -> Upload:
-    return Upload(upload.key, upload.id, Details(upload.details.owner), upload.started_ns)
+    return Upload(upload.key, upload.id, Details(upload.details.owner, seal=upload.details.seal), upload.started_ns)
 
 
 @handler
 async def create_upload(visit: Visit, ask: asks.CreateUpload) -> Upload:
     permit = await visit.permit(ask.bucket)
-    details = await _to_put(permit, ask.key, ask.details, Condition(absent=True))
+    details = await _to_put(permit, ask.key, ask.details, IF_ABSENT)
     return _upload(await permit.bucket.uploads.create(ask.key, details))
 
 
@@ -224,11 +254,8 @@ async def list_parts(visit: Visit, ask: asks.ListParts) -> PartListing:
 @handler
 async def complete_upload(visit: Visit, ask: asks.CompleteUpload) -> Written:
     permit = await visit.permit(ask.bucket)
-    await permit.require(to_write(ask.key, replace=_replaces(ask.condition)))
-    uploads = permit.bucket.uploads
-    if (await uploads.get(ask.key, ask.upload)).details.encrypted:
-        raise refusal(Code.ENCRYPTED, "an upload with a customer's key is completed over S3")
-    return await uploads.complete(ask.key, ask.upload, ask.parts, condition=ask.condition)
+    await _to_continue(permit, ask.key, ask.upload, replace=_replaces(ask.condition))
+    return await permit.bucket.uploads.complete(ask.key, ask.upload, ask.parts, condition=ask.condition)
 
 
 @handler

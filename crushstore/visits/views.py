@@ -9,7 +9,8 @@ from crushstore.access.acl import ACL
 from crushstore.access.decision import allows_under, for_version
 from crushstore.access.needs import Need, Permit, to_do
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.records import Change, Details, Head, Run
+from crushstore.namespace.model.records import Change, Details, Found, Head, Opened, Run, Seal
+from crushstore.visits.checks import check_change, check_details
 
 # Details that S3 shows only to those who may do these.
 _GUARDED = {"tags": "s3:GetObjectTagging", "retention": "s3:GetObjectRetention", "legal_hold": "s3:GetObjectLegalHold"}
@@ -44,8 +45,10 @@ def listed(permit: Permit, head: Head) -> Head:
 
 def shown(permit: Permit, key: str, head: Head) -> Head:
     """For whoever may read the file. It names each field that goes, so that a new one stays here."""
-    old, elsewhere = head.details, head.runs or head.pages or head.size != head.body_bytes
-    details = Details(old.owner, old.encrypted, old.content_type, {}, old.metadata, old.posix)
+    old = head.details
+    # A sealed body is longer than its bytes.
+    elsewhere = head.runs or head.pages or (head.size > head.body_bytes if old.seal else head.size != head.body_bytes)
+    details = Details(old.owner, old.encrypted, old.content_type, {}, old.metadata, old.posix, seal=old.seal)
     if old.tags or old.retention or old.legal_hold is not None or old.attributes:
         caller, info = permit.caller, permit.bucket.info
         for name, action in _GUARDED.items():
@@ -68,6 +71,14 @@ def shown(permit: Permit, key: str, head: Head) -> Head:
     )
 
 
+def with_body(shown_head: Head, found: Found) -> Found:
+    """With the bytes, if they are the whole file."""
+    if shown_head.runs:
+        return Found(shown_head)
+    size = shown_head.size
+    return Found(shown_head, found.body[:size].ljust(size, b"\0") if isinstance(found, Opened) else found.body)
+
+
 def seen(permit: Permit, key: str, head: Head, version: str | None = None) -> Head:
     """For whoever may list or change the file, and perhaps not read it."""
     return shown(permit, key, head) if permit.allows(to_get(key, head, version)) else listed(permit, head)
@@ -85,6 +96,7 @@ def taken(permit: Permit, details: Details | None) -> Details:
         return Details(owner)
     if details.attributes or details.encrypted:
         raise refusal(Code.NOT_SUPPORTED, "ACLs, stored headers and encryption with your own key are set over S3")
+    check_details(details)
     return Details(
         owner,
         False,
@@ -95,10 +107,12 @@ def taken(permit: Permit, details: Details | None) -> Details:
         details.tags,
         details.retention,
         details.legal_hold,
+        details.seal and Seal(details.seal.key),
     )
 
 
 def posix_part(change: Change) -> Change:
+    check_change(change)
     return replace(change, attributes={}, tags=None, legal_hold=None, retention=None, bypass_governance=False)
 
 

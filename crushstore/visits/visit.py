@@ -70,12 +70,13 @@ class Visit:
         self.revoked = False
         self.last_unlinked = 0, 0  # The bucket and the file of the last hard link that it deleted.
         self.on_beat: dict[int, Callable[[], Awaitable[None]]] = {}  # By handle.
+        self.progress: dict[int, tuple[int, int]] = {}  # Of the restores that are running.
         self._allowance = allowance
         self._monotonic = namespace.client.environment.monotonic
         self._door = asyncio.Lock()
         self._key_trusted_until = 0.0
         self._rules_trusted_until: dict[str, float] = {}
-        self._recent: dict[tuple[int, str, int], tuple[float, Found]] = {}
+        self._recent: dict[tuple[int, str, str, int], tuple[float, Found]] = {}
         self._ids = range(0)
         allowance.connections += 1
 
@@ -89,6 +90,9 @@ class Visit:
         if self._door.locked() or self._monotonic() >= self._key_trusted_until:
             async with self._door:
                 await self._check_key()
+        if isinstance(ask, asks.PathAsk):
+            async with self._allowance.searches:
+                return await HANDLERS[type(ask)](self, ask)
         return await HANDLERS[type(ask)](self, ask)
 
     async def _check_key(self) -> None:
@@ -118,13 +122,13 @@ class Visit:
 
     def remember(self, info: BucketInfo, key: str, found: Found) -> None:
         """The client may open a file that it has just looked up, even if that is replaced meanwhile."""
-        self._recent.pop(place := (info.id, key, found.head.file_id), None)
+        self._recent.pop(place := (info.id, info.shown_name, key, found.head.file_id), None)
         self._recent[place] = self._monotonic(), found
         if len(self._recent) > _RECENT_FILES:
             del self._recent[next(iter(self._recent))]
 
     def recall(self, info: BucketInfo, key: str, file_id: int) -> Found | None:
-        at, found = self._recent.pop((info.id, key, file_id), (0, None))
+        at, found = self._recent.pop((info.id, info.shown_name, key, file_id), (0, None))
         return found if self._monotonic() - at < _RECENT_SECONDS else None
 
     def own_id(self, number: int) -> int:

@@ -45,6 +45,12 @@ class Files:
 
     def _new_handle(self, node: Node, flags: int, keep_pages: bool) -> bytes:
         handle = Handle(node, flags & (os.O_ACCMODE | os.O_TRUNC) != os.O_RDONLY)
+        try:
+            if handle.writes:
+                file_of(node).file.require_writable()
+        except CrushstoreError:
+            self._tree.close_if_unused(node)
+            raise
         self._handles[number := next(self._numbers)] = handle
         node.handles += (handle,)
         return protocol.OPEN_OUT.pack(number, protocol.OPENED_KEEP_CACHE if keep_pages else 0)
@@ -63,6 +69,11 @@ class Files:
 
     def _new_node(self, folder: Node, leaf: str, details: Details) -> Node:
         file = self._tree.bucket.new_file(folder.key + leaf, details)
+        try:
+            file.require_writable()
+        except CrushstoreError:
+            file.close()
+            raise
         node = self._nodes.found(folder, leaf, file.head)
         self._tree.attach(node, file)
         return node

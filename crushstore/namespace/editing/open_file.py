@@ -68,6 +68,10 @@ class OpenFile:
     def dirty(self) -> bool:
         return bool(self._draft.failure) or (not self._orphan and (bool(self._pending.count) or not self.exists))
 
+    def require_writable(self) -> None:
+        """Refuse now what a flush is known to be refused for, since many programs ignore what `close` returns."""
+        self._route.require_writable()
+
     def renamed(self, key: str) -> None:
         """Follow a rename that this mount made."""
         if self._anchor.key[0]:

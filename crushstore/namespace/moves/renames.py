@@ -313,6 +313,12 @@ async def exchange(route: Route, one: bytes, other: bytes, check: Check | None) 
     await route.retrying(attempt)
 
 
+def _refuse_twin(names: _Names, source: bytes, file: Found, shared: Found | None) -> None:
+    """A logged-in client picks its new files' ids. One that it uses twice must not lead to the other file."""
+    if shared and not file.head.link:
+        raise refusal(Code.NOT_SUPPORTED, f"{names.path(source)} has the id of another file. Copy it instead")
+
+
 async def link(route: Route, source: bytes, target: bytes) -> Head:
     """`source` is a name of the file, or the key of its shared head."""
     if _is_folder(source) or _is_folder(target):
@@ -334,6 +340,7 @@ async def link(route: Route, source: bytes, target: bytes) -> Head:
                 raise refusal(Signal.MOVE_OVER, "the file was replaced")
             if file.head.link and shared is None:
                 raise refusal(Code.MISSING_SHARD, f"{names.path(source)} is a hard link to a file that was lost")
+            _refuse_twin(names, source, file, shared if named else None)
             shared = shared or file
             if len(shared.head.links) >= MAX_LINKS:
                 raise refusal(Code.TOO_MANY_LINKS, f"{names.path(source)} already has {MAX_LINKS} names")

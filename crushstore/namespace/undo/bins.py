@@ -107,7 +107,8 @@ class Bin:
 class Search:
     """One look into a name's bins. A hard link's row stands for a file that is live, or in the trash itself."""
 
-    def __init__(self, bins: list[Bin]) -> None:
+    def __init__(self, bins: list[Bin], *, live_links: bool = True) -> None:
+        self._live_links = live_links
         self._bins = {each.route.info.id: each for each in bins}
         self._openers: dict[int, Callable[[], Awaitable[Reader]]] = {}
 
@@ -130,12 +131,13 @@ class Search:
         # The live ones first: one that goes meanwhile is then found in the trash.
         heads = [] if each.removed else await gather_all(head_of(each.route, shared_key(file)) for file in files)
         facts = {head.file_id: (head.size, head.etag, head.modified_ns) for head in heads if head}
+        hidden = set() if self._live_links else set(facts)
         self._openers |= {file: partial(open_reader, each.route, shared_key(file)) for file in facts}
         for row in sorted(await each.rows(_SHARED.encode(), 0), key=lambda row: -row.time_ns):
             if row.file_id not in facts:
                 facts[row.file_id] = row.size, row.etag, row.modified_ns
                 self._openers[row.file_id] = partial(each.open, row)
-        rows = [row for row in rows if not row.is_link or row.file_id in facts]
+        rows = [row for row in rows if not row.is_link or (row.file_id in facts and row.file_id not in hidden)]
         for row in rows:
             if row.is_link:
                 row.size, row.etag, row.modified_ns = facts[row.file_id]

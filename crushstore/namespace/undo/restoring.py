@@ -87,11 +87,13 @@ async def for_each[Each](items: Iterable[Each], work: Callable[[Each], Awaitable
 class Restorer:
     """Object lock holds: in a bucket with versions, it only adds versions and delete markers."""
 
-    def __init__(self, route: Route, *, replace: bool, progress: Progress | None) -> None:
+    def __init__(self, route: Route, *, replace: bool, progress: Progress | None, confined: bool = False) -> None:
+        """If `confined`, no name is linked to a live file, whose other names the caller may have no right to."""
         route.require_writable()
         require_feature(route.client.map.features, Feature.UNDO, "restoring")
         self._route = route
         self._replace = replace
+        self._confined = confined
         self._progress = progress
         self._total = 0
         self._result = Restored()
@@ -124,7 +126,7 @@ class Restorer:
         route, reader = self._route, await names[0].open()
         may_link = bool(names[0].linked) and route.info.settings.versioning == "off"
         original = None
-        if may_link and (live := await head_of(route, home := shared_key(names[0].linked))):
+        if may_link and not self._confined and (live := await head_of(route, home := shared_key(names[0].linked))):
             original = home if are_alike(live, reader.head) else None
         for item in names:
             try:
@@ -155,7 +157,7 @@ class Restorer:
 
 
 async def make_so(
-    route: Route, pairs: Iterable[tuple[Item | None, str, Head | None]], progress: Progress | None
+    route: Route, pairs: Iterable[tuple[Item | None, str, Head | None]], progress: Progress | None, *, confined: bool = False
 ) -> Restored:
     """Each is what a key is to have, the key, and what it has."""
     items, deleted, added_bytes = [], [], 0
@@ -166,4 +168,4 @@ async def make_so(
         else:
             deleted.append(key)
         added_bytes += (item.size if item else 0) - (head.size if head and frees else 0)
-    return await Restorer(route, replace=True, progress=progress).run(items, deleted, added_bytes)
+    return await Restorer(route, replace=True, progress=progress, confined=confined).run(items, deleted, added_bytes)

@@ -71,8 +71,9 @@ async def follow_schedule(route: Route) -> float:
 class Snapshots:
     """To read one, ask for the bucket `BUCKET@NAME`."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, *, confined: bool = False) -> None:
         self._route = route
+        self._confined = confined  # As for `Trash`.
 
     @property
     def _user(self) -> str:
@@ -151,4 +152,4 @@ class Snapshots:
             opener = partial(open_reader, view, encode_key(key))
             item = Item(key, then.size, opener, then.file_id if then.links else 0) if then else None
             pairs.append((item, key, now))
-        return await make_so(live, pairs, progress)
+        return await make_so(live, pairs, progress, confined=self._confined)

@@ -31,7 +31,11 @@ def _is_back(history: list[TrashRow], live: Head, keeps_time: bool) -> bool:
 class Trash:
     """A `path` is a file, a folder, or empty for the whole bucket."""
 
-    def __init__(self, route: Route, *, is_removed: bool = False) -> None:
+    def __init__(self, route: Route, *, is_removed: bool = False, confined: bool = False) -> None:
+        """`confined` is for a caller with a right to the path alone. It leaves out the folders above that, earlier
+        buckets of this name, and names of a hard-linked file that lives on.
+        """
+        self._confined = confined
         self._route = route
         self.is_removed = is_removed
 
@@ -39,6 +43,8 @@ class Trash:
         route, session = self._route, self._route.session
         route.require_writable()
         require_feature(route.client.map.features, Feature.UNDO, "the trash")
+        if self._confined and not self.is_removed:
+            return [Bin(route)]
         removed = [
             each for each in await removed_buckets(session, route.info.name) if each.info.owner == route.info.owner
         ]
@@ -50,7 +56,7 @@ class Trash:
 
     async def list(self, path: str = "", *, since_seconds: float | None = None) -> builtins.list[TrashRow]:
         """Newest first. Without `since_seconds` it searches the whole trash."""
-        rows = await Search(await self._bins()).rows(path, self._since_ns(since_seconds))
+        rows = await Search(await self._bins(), live_links=not self._confined).rows(path, self._since_ns(since_seconds))
         return [row for row in rows if not row.restored and is_within(row.key, path)]
 
     async def empty(self, path: str = "") -> Erased:
@@ -79,7 +85,7 @@ class Trash:
 
         It goes to the path `to` and the bucket `into`, if given. A live file stays, unless `replace` trashes it.
         """
-        target, search = into or self._route, Search(await self._bins())
+        target, search = into or self._route, Search(await self._bins(), live_links=not self._confined)
         await target.refresh()
         rows = await search.rows(path, self._since_ns(since_seconds))
         if self._route.info.settings.versioning != "off":
@@ -90,7 +96,7 @@ class Trash:
             is_above = not is_within(row.key, path)
             # A file that is asked for by name may go back and forth. A folder's restore has to be repeatable.
             is_spent = row.restored and row.key == path and not path.endswith("/")
-            if not is_spent and (to is None if is_above else row_id in (None, row.id)):
+            if not is_spent and (to is None and not self._confined if is_above else row_id in (None, row.id)):
                 histories.setdefault(row.key, []).append(row)
         if not any(is_within(key, path) for key in histories) and (path or row_id or since_seconds is not None):
             what = f"{self._route.info.name}/{path}".removesuffix("/")
@@ -116,7 +122,7 @@ class Trash:
                 added_bytes += row.size - (live.size if live and target.info.settings.versioning != "enabled" else 0)
 
         await for_each(histories.values(), plan)
-        restored = await Restorer(target, replace=replace, progress=progress).run(items, [], added_bytes)
+        restored = await Restorer(target, replace=replace, progress=progress, confined=self._confined).run(items, [], added_bytes)
         restored.in_the_way = sorted([*in_the_way, *restored.in_the_way])
         return restored
 

@@ -1,26 +1,21 @@
 """Encryption with keys that the server holds (SSE-S3 and aws:kms). The library seals: these are only S3's words."""
 
-from crushstore.encryption.keyring import DEFAULT_KEY
+from crushstore.encryption.keyring import DEFAULT_KEY, NAMED_ALGORITHM, OWN_ALGORITHM, algorithm_and_key
 from crushstore.namespace.model.bucket_records import BucketInfo, key_name_for
 from crushstore.namespace.model.records import Details, Seal
 from gateway.s3.errors import S3Error
 
 ALGORITHM = "x-amz-server-side-encryption"
 KEY_ID = f"{ALGORITHM}-aws-kms-key-id"
-_OWN, _NAMED = "AES256", "aws:kms"
 
 
 def key_named(algorithm: str | None, key_id: str | None) -> str:
     """A key is given by its name, as `alias/NAME`, or by an ARN that ends in `/NAME`."""
-    if algorithm == _OWN and key_id is None:
+    if algorithm == OWN_ALGORITHM and key_id is None:
         return DEFAULT_KEY
-    if algorithm == _NAMED and (name := (key_id or "").rpartition("/")[2]):
+    if algorithm == NAMED_ALGORITHM and (name := (key_id or "").rpartition("/")[2]):
         return name
-    raise S3Error("InvalidArgument", f"Ask for {_OWN} with no key id, or for {_NAMED} with the name of a key.")
-
-
-def algorithm_and_key(key_name: str) -> tuple[str, str | None]:
-    return (_OWN, None) if key_name == DEFAULT_KEY else (_NAMED, key_name)
+    raise S3Error("InvalidArgument", f"Ask for {OWN_ALGORITHM} with no key id, or for {NAMED_ALGORITHM} with the name of a key.")
 
 
 def asks_for_key(headers: dict[str, str]) -> bool:

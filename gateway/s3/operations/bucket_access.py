@@ -4,7 +4,7 @@ import msgspec
 
 from crushstore.access import AccessDeniedError
 from crushstore.access.acl import ACL
-from crushstore.access.policy import GROUP_MARK, Policy
+from crushstore.access.policy import MAX_POLICY_BYTES
 from crushstore.access.rules import (
     OBJECT_WRITER,
     OWNER_ENFORCED,
@@ -15,8 +15,7 @@ from crushstore.access.rules import (
     PublicAccessBlock,
     rules_of,
 )
-from crushstore.namespace.users import Users
-from crushstore.tasks import gather_all
+from crushstore.access.sharing import read_policy, refuse_if_public
 from gateway.http import Response
 from gateway.s3.body.payload import read_body, read_xml
 from gateway.s3.documents import branch, leaf, leaves, xml_response
@@ -32,28 +31,13 @@ async def get_bucket_policy(request: S3Request) -> Response:
     return Response(200, {"Content-Type": "application/json"}, policy)
 
 
-async def _require_principals(users: Users, policy: Policy) -> None:
-    """A misspelt name in a denial denies nobody, and one in a permission waits for whoever takes that name."""
-    names = sorted({name for statement in policy.statements for name in statement.principals} - {"*"})
-    groups = await users.groups() if any(name.startswith(GROUP_MARK) for name in names) else {}
-    for name, user in zip(names, await gather_all(map(users.by_name, names)), strict=True):
-        if not (name.removeprefix(GROUP_MARK) in groups if name.startswith(GROUP_MARK) else user):
-            raise S3Error("MalformedPolicy", f"Invalid principal in policy: there is no {name}.")
-
-
 async def put_bucket_policy(request: S3Request) -> Response:
     bucket = await request.settled_bucket("s3:PutBucketPolicy")
     if request.headers.get("x-amz-confirm-remove-self-bucket-access", "").lower() == "true":
         raise not_implemented("Locking a bucket's owner out of its policy")
-    text = (await read_body(request)).removeprefix(b"\xef\xbb\xbf")
-    policy = Policy(text, bucket.name)
-    await _require_principals(request.service.namespace.users, policy)
-
-    def check() -> None:
-        if policy.public and rules_of(bucket.info).block.block_public_policy:
-            raise AccessDeniedError("Access denied: the bucket's public access block refuses a public policy.")
-
-    await set_document(bucket, POLICY, text, check)
+    text = (await read_body(request, MAX_POLICY_BYTES)).removeprefix(b"\xef\xbb\xbf")
+    policy = await read_policy(request.service.namespace, text, bucket.name, old=rules_of(bucket.info).policy)
+    await set_document(bucket, POLICY, text, lambda: refuse_if_public(bucket.info, policy))
     return Response(204)
 
 

@@ -1,10 +1,11 @@
 """A bucket's default encryption."""
 
+from crushstore.encryption.keyring import algorithm_and_key
 from gateway.http import Response
 from gateway.s3.body.payload import read_xml
 from gateway.s3.documents import branch, leaf, leaves, xml_response
 from gateway.s3.errors import S3Error, not_implemented
-from gateway.s3.objects.server_keys import algorithm_and_key, key_named
+from gateway.s3.objects.server_keys import key_named
 from gateway.s3.request import S3Request
 from gateway.s3.settings import delete_document, set_document
 
