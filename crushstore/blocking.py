@@ -16,12 +16,13 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.history.log import Log
 from crushstore.namespace.undo.snapshots import Snapshots
 from crushstore.namespace.undo.trash import Trash
 from crushstore.namespace.users import Users
 from crushstore.tasks import gather_all
 
-_WRAPPED = (Namespace, Users, Bucket, Uploads, Trash, Snapshots, Reader, Stream, OpenFile)
+_WRAPPED = (Namespace, Users, Bucket, Uploads, Trash, Snapshots, Log, Reader, Stream, OpenFile)
 _END = object()
 
 
@@ -114,6 +115,18 @@ class Store(Blocking):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def mirrors(self) -> Blocking:
+        from crushstore.mirror.api import Mirrors
+
+        return Blocking(Mirrors(self._target), self._loop)
+
+    @property
+    def webhooks(self) -> Blocking:
+        from crushstore.feed.notifications import Webhooks
+
+        return Blocking(Webhooks(self._target), self._loop)
 
     def close(self) -> None:
         if self._loop.is_closed():

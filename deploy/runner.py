@@ -11,13 +11,15 @@ import uvloop
 from crushstore.admin.consumers import CONSUMERS, IsRunnerWanted
 from crushstore.allocator import reuse_large_buffers
 from crushstore.errors import CrushstoreError
+from crushstore.feed import delivery
 from crushstore.feed.running import Work, run
 from crushstore.folder import new_client
 from crushstore.host.config import HEARTBEAT_SECONDS
 from crushstore.host.folder import find
+from crushstore.mirror import worker
 from crushstore.namespace.api import Namespace
 
-WORK: dict[str, Work] = {}
+WORK: dict[str, Work] = {"mirror": worker.work, "notify": delivery.work}
 
 
 async def _serve(directory: str) -> None:
@@ -40,7 +42,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m deploy.runner", description=__doc__)
     parser.add_argument("--dir", required=True)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs each URL, and one may hold a secret.
     reuse_large_buffers()
     uvloop.run(_serve(parser.parse_args().dir))
 

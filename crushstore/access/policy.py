@@ -86,9 +86,7 @@ def _texts(values: _Scalar | list[_Scalar]) -> list[str]:
 class Statement:
     def __init__(self, source: _Statement, bucket: str) -> None:
         self.allows = source.effect == "Allow"
-        self.principals, self.other_users = _one_of(
-            "Principal", _users(source.principal), _users(source.not_principal)
-        )
+        self.principals, self.other_users = _one_of("Principal", _users(source.principal), _users(source.not_principal))
         if self.allows and self.other_users:
             raise MalformedPolicyError("NotPrincipal cannot be used with Allow.")
         patterns, other_actions = _one_of("Action", _listed(source.action), _listed(source.not_action))

@@ -18,6 +18,8 @@ from crushstore.namespace.model.names import encode_prefix
 from crushstore.placement.features import Feature, require_feature
 from crushstore.tasks import gather_all
 
+_MOST_REMARKS = 20
+
 
 @functools.lru_cache(CACHED_BUCKETS)
 def _shares_in(policy: bytes | None, bucket: str) -> tuple[Share, ...]:
@@ -26,6 +28,15 @@ def _shares_in(policy: bytes | None, bucket: str) -> tuple[Share, ...]:
 
 def shares_of(info: BucketInfo) -> tuple[Share, ...]:
     return _shares_in(info.settings.documents.get(POLICY), info.name)
+
+
+def changed_shares(old: BucketInfo, new: BucketInfo) -> str:
+    before, after = set(shares_of(old)), set(shares_of(new))
+    return ", ".join(
+        f"{verb} {each.name} {'writing' if each.write else 'reading'} {new.name}/{each.prefix}"
+        for verb, shares in (("revoked from", before - after), ("shared with", after - before))
+        for each in sorted(shares)[:_MOST_REMARKS]
+    )
 
 
 async def read_policy(namespace: Namespace, text: bytes, bucket: str, *, old: Policy | None = None) -> Policy:
@@ -69,7 +80,7 @@ async def _change_shares(bucket: Bucket, change: Callable[[list[Share]], list[Sh
         documents = {name: value for name, value in settings.documents.items() if name != POLICY}
         return replace(settings, documents=documents | {TEAM: b"1"} | ({POLICY: policy} if policy else {}))
 
-    await bucket.configure(changed)
+    await bucket.configure(changed, changed_shares)
 
 
 async def share(namespace: Namespace, bucket: Bucket, prefix: str, name: str, *, write: bool = False) -> None:

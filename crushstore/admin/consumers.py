@@ -1,9 +1,11 @@
-"""The consumers of buckets' feeds, and the lease of the one runner that serves them. They are in one object."""
+"""The consumers of buckets' feeds, webhooks, and the lease of the one runner that serves them, all in one object."""
 
 from bisect import bisect_right
 
 import msgspec
 
+from crushstore.client import Client
+from crushstore.placement.features import Feature
 from crushstore.placement.hashing import name_at
 from crushstore.wire.call import Call
 
@@ -122,3 +124,39 @@ class IsRunnerWanted(Call[bool]):
 
     background = True
     host: str
+
+
+class Webhook(msgspec.Struct, frozen=True, array_like=True):
+    format: int
+    name: str
+    url: str  # It may hold a secret.
+    authority: str = ""  # PEM text of the certificates to trust, in place of the system's.
+
+    def __repr__(self) -> str:
+        return f"Webhook({self.name!r})"
+
+
+class PutWebhook(Call[None]):
+    effect = "write"
+    webhook: Webhook
+
+
+class RemoveWebhook(Call[None]):
+    effect = "free"
+    idempotent = True
+    name: str
+
+
+class ListWebhooks(Call[list[Webhook]]):
+    background = True
+    name: str | None = None
+
+
+async def list_consumers(client: Client, bucket_id: int | None = None, *, with_states: bool = False) -> list[Consumer]:
+    """Those of one bucket or of all, even one whose adding or removal has not finished."""
+    consumers: list[Consumer] = []
+    call = ListConsumers(bucket_id, with_states)
+    while Feature.FEED in client.map.features and (page := await client.call(CONSUMERS, call)):
+        consumers += page
+        call = ListConsumers(bucket_id, with_states, (page[-1].bucket_id, page[-1].name))
+    return consumers

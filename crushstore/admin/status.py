@@ -121,6 +121,18 @@ class Packing(msgspec.Struct):
         return chunks.recoding + chunks.misplaced + chunks.degraded + chunks.unreadable + chunks.flawed
 
 
+class FeedStatus(msgspec.Struct):
+    """A bucket's mirror, or a webhook that it names."""
+
+    bucket: str
+    kind: str  # "mirror" or "notify".
+    webhook: str
+    lag_seconds: float  # The age of the oldest change that waits.
+    ready: bool  # False during a mirror's first copy.
+    stuck: str
+    dropped: int
+
+
 # One letter for each PG, in `Status.pg_states`.
 PG_LETTERS = {"clean": "c", "moving": "m", "degraded": "d", "peering": "p", "waiting": "w", "down": "x"}
 
@@ -139,12 +151,12 @@ class Status(msgspec.Struct):
     settings: Settings
     gauges: dict[str, float]  # Background work that waits, such as garbage.
     monitor_messages: int = 0  # All that the answering monitor has received since it started, beacons too.
+    packing: Packing = msgspec.field(default_factory=Packing)
+    feeds: list[FeedStatus] = []  # The monitor leaves it empty. The command and the manager fill it in.
 
     @property
     def upgrade_is_ending(self) -> bool:
         return any(problem.code == UPGRADE_ENDING for problem in self.problems)
-
-    packing: Packing = msgspec.field(default_factory=Packing)
 
     @property
     def clean(self) -> bool:

@@ -33,6 +33,11 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("versioning", "crushstore.cli.undo.versions:versioning", "Show or set whether a bucket keeps versions."),
         ("restore", "crushstore.cli.undo.versions:restore", "Take a folder with versions back to a time."),
     ],
+    "Changes": [
+        ("log", "crushstore.cli.feed.log:log", "See who changed what, and when."),
+        ("mirror", "crushstore.cli.feed.mirror:mirror", "Keep a copy of a bucket on another S3 store."),
+        ("notify", "crushstore.cli.feed.notify:notify", "Define the webhooks that buckets may send events to."),
+    ],
     "People": [
         ("login", "crushstore.cli.access.login:login", "Use a cluster from this machine, with your own key."),
         ("logout", "crushstore.cli.access.login:logout", "Forget that key."),

@@ -1,1 +1,1 @@
-"""The feed of a bucket's changes, and what reads it: the log, and consumers such as notifications."""
+"""The consumers of buckets' feeds: their cursors, their runner, and notifications."""

@@ -13,14 +13,13 @@ from crushstore.admin.consumers import (
     CONSUMERS,
     FORMAT,
     Consumer,
-    ListConsumers,
     Progress,
     PutConsumers,
     RemoveConsumer,
+    list_consumers,
 )
-from crushstore.client import Client
-from crushstore.feed.reader import Feed
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.history.reader import Feed
 from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.placement.features import Feature, require_feature
@@ -28,20 +27,10 @@ from crushstore.placement.features import Feature, require_feature
 _WAIT_SECONDS = 0.05
 
 
-async def list_all(client: Client, bucket_id: int | None = None, *, with_states: bool = False) -> list[Consumer]:
-    """Those of one bucket or of all, even one whose adding or removal has not finished."""
-    consumers: list[Consumer] = []
-    call = ListConsumers(bucket_id, with_states)
-    while Feature.FEED in client.map.features and (page := await client.call(CONSUMERS, call)):
-        consumers += page
-        call = ListConsumers(bucket_id, with_states, (page[-1].bucket_id, page[-1].name))
-    return consumers
-
-
 async def of_bucket(bucket: Bucket) -> dict[str, Consumer]:
     await bucket.refresh()
     names = bucket.info.settings.consumers
-    consumers = await list_all(bucket.client, bucket.info.id) if names else []
+    consumers = await list_consumers(bucket.client, bucket.info.id) if names else []
     return {consumer.name: consumer for consumer in consumers if consumer.name in names}
 
 

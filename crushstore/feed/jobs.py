@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from crushstore.admin.consumers import CONSUMERS, Consumer, SaveProgress
 from crushstore.errors import CrushstoreError
-from crushstore.feed.reader import Feed
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.history.reader import Feed
 from crushstore.namespace.model.feed import Entry
 
 POLL_SECONDS = 0.25
@@ -24,6 +24,7 @@ class Job:
     def __init__(self, namespace: Namespace, bucket: Bucket, consumer: Consumer, runner: int) -> None:
         self.namespace = namespace
         self.bucket = bucket
+        self.bucket_id = consumer.bucket_id
         self.feed = Feed(bucket)
         self.name = consumer.name
         self.config = consumer.config

@@ -5,9 +5,16 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 
-from crushstore.admin.consumers import CONSUMERS, LEASE_SECONDS, ClaimRunner, Consumer, ReleaseRunner, RemoveConsumer
+from crushstore.admin.consumers import (
+    CONSUMERS,
+    LEASE_SECONDS,
+    ClaimRunner,
+    Consumer,
+    ReleaseRunner,
+    RemoveConsumer,
+    list_consumers,
+)
 from crushstore.errors import CrushstoreError, MethodError
-from crushstore.feed.consumers import list_all
 from crushstore.feed.jobs import Job
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
@@ -61,7 +68,7 @@ class _Runner:
                     return
                 lease.reschedule(asked_at + LEASE_SECONDS - _MARGIN_SECONDS)
                 if revision != known:
-                    await self._follow(await list_all(self._client, with_states=True))
+                    await self._follow(await list_consumers(self._client, with_states=True))
                     known = revision
                 await asyncio.sleep(_RENEW_SECONDS)
 

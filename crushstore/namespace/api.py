@@ -27,8 +27,8 @@ class Namespace:
 
     def __init__(self, client: Client, tuning: Tuning | None = None, *, via: str = "python") -> None:
         self.client = client
-        self.users = Users(client)
         self.session = Session(client, tuning or Tuning(), Actor(ADMIN, via, client.environment.host))
+        self.users = Users(client, self.session.actor)
 
     @property
     def logged_in_as(self) -> str | None:

@@ -16,6 +16,7 @@ from crushstore.namespace.data.sealing import is_clear, opened
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Writer
 from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.history.log import Log
 from crushstore.namespace.locate import locate
 from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
@@ -73,9 +74,15 @@ class Bucket(Route):
     def snapshots(self) -> Snapshots:
         return Snapshots(self)
 
-    async def configure(self, change: Callable[[BucketSettings], BucketSettings]) -> None:
+    @property
+    def log(self) -> Log:
+        return Log(self)
+
+    async def configure(
+        self, change: Callable[[BucketSettings], BucketSettings], remark: buckets.Remark | None = None
+    ) -> None:
         """Change the settings on every shard at once. `change` is called again if someone else got in first."""
-        await buckets.configure_bucket(self, change)
+        await buckets.configure_bucket(self, change, remark)
 
     async def remove(self) -> None:
         """Delete the bucket, which must have no versions or delete markers. Unfinished uploads are aborted."""

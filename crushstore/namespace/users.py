@@ -20,7 +20,9 @@ from crushstore.namespace.calls.users import (
     RemoveKey,
     RemoveUser,
     RotateUser,
+    UserChange,
 )
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import FORMAT, KeyLimits, User
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import check_bucket_name, encode_prefix, split_path
@@ -38,14 +40,21 @@ _SECRET_KEY = re.compile(r"[!-~]{8,128}")
 
 
 class Users:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, actor: Actor | None = None) -> None:
         self._client = client
+        self._actor = actor
         self._monotonic = client.environment.monotonic
         self._cache: dict[str, tuple[float, User]] = {}
 
     def _new_keys(self) -> tuple[str, str]:
         random = self._client.environment.random
         return "CK" + base64.b32encode(random.randbytes(15)).decode()[:18], random.randbytes(20).hex()
+
+    async def _change[Result](self, call: UserChange[Result]) -> Result:
+        call.actor = self._actor
+        result = await self._client.call(USERS, call)
+        self._cache.clear()
+        return result
 
     def _require_teams(self, what: str) -> None:
         require_feature(self._client.map.features, Feature.TEAMS, what)
@@ -75,7 +84,7 @@ class Users:
         ):
             if not valid:
                 raise refusal(Code.INVALID_ARGUMENT, rule)
-        await self._client.call(USERS, AddUser(user, restore))
+        await self._change(AddUser(user, restore))
         return user
 
     async def admin(self) -> User:
@@ -100,13 +109,10 @@ class Users:
                     f"{name} still owns the bucket {owned[0]}. Remove that first, or rotate the keys to lock them out",
                 )
             after = page[-1].name
-        await self._client.call(USERS, RemoveUser(name))
-        self._cache.clear()
+        await self._change(RemoveUser(name))
 
     async def rotate(self, name: str) -> User:
-        user = await self._client.call(USERS, RotateUser(name, *self._new_keys()))
-        self._cache.clear()
-        return user
+        return await self._change(RotateUser(name, *self._new_keys()))
 
     async def by_name(self, name: str) -> User | None:
         return await self._client.call(USERS, FindUser("name", name))
@@ -145,14 +151,11 @@ class Users:
         if expires_seconds is not None and expires_seconds <= 0:
             raise refusal(Code.INVALID_ARGUMENT, "a key must last for at least a second")
         expires_ns = None if expires_seconds is None else self._client.environment.time_ns() + expires_seconds * 10**9
-        return await self._client.call(
-            USERS, AddKey(name, *self._new_keys(), KeyLimits(path or "", read_only, expires_ns))
-        )
+        return await self._change(AddKey(name, *self._new_keys(), KeyLimits(path or "", read_only, expires_ns)))
 
     async def remove_key(self, access_key: str) -> None:
         self._require_teams("a further key")
-        await self._client.call(USERS, RemoveKey(access_key))
-        self._cache.clear()
+        await self._change(RemoveKey(access_key))
 
     async def keys(self) -> builtins.list[User]:
         """Every further key, each as its user with that key."""
@@ -168,14 +171,12 @@ class Users:
         self._require_teams("a group")
         if not _NAME.fullmatch(group):
             raise refusal(Code.INVALID_ARGUMENT, f"{group[:80]!r} cannot name a group: {_NAME_RULE}")
-        await self._client.call(USERS, JoinGroup(group, [*names]))
-        self._cache.clear()
+        await self._change(JoinGroup(group, [*names]))
 
     async def leave_group(self, group: str, names: Sequence[str] | None) -> None:
         """None removes the group itself. `crushstore.access.sharing.remove_group` takes its shares away too."""
         self._require_teams("a group")
-        await self._client.call(USERS, LeaveGroup(group, None if names is None else [*names]))
-        self._cache.clear()
+        await self._change(LeaveGroup(group, None if names is None else [*names]))
 
     async def groups(self) -> dict[str, builtins.list[str]]:
         """The members of each group."""

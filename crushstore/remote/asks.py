@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from crushstore.namespace.history.log import LogPage
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Schedule, Snapshot
 from crushstore.namespace.model.records import (
     Brief,
@@ -442,3 +443,12 @@ class ScheduleSnapshots(BucketAsk[None]):
 class DiffSnapshots(PathAsk[list[Changed]]):
     first: str
     second: str | None
+
+
+class KeepLog(BucketAsk[None]):
+    seconds: int
+
+
+class ReadLog(PathAsk[LogPage]):
+    since_seconds: float | None
+    bookmark: bytes

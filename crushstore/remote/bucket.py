@@ -11,6 +11,7 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import Writer
 from crushstore.namespace.editing.open_file import OpenFile
+from crushstore.namespace.history.log import Log
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import encode_key
@@ -28,12 +29,14 @@ from crushstore.namespace.model.records import (
     VersionListing,
     Written,
 )
+from crushstore.namespace.moves.buckets import Remark
 from crushstore.namespace.moves.renames import Alike, Check
 from crushstore.namespace.undo.restoring import Progress, Restored
 from crushstore.namespace.undo.snapshots import Snapshots
 from crushstore.namespace.undo.trash import Trash
 from crushstore.remote import asks, outcomes
 from crushstore.remote.line import Line
+from crushstore.remote.log import RemoteLog
 from crushstore.remote.open_file import RemoteFile
 from crushstore.remote.stand_in import StandIn, only_on_hosts
 from crushstore.remote.transfers import RemoteReader, RemoteUploads, RemoteWriter, refuse_etag, source_of
@@ -65,6 +68,10 @@ class RemoteBucket(StandIn, Bucket):
     def snapshots(self) -> Snapshots:
         return RemoteSnapshots(self._line, self)
 
+    @property
+    def log(self) -> Log:
+        return RemoteLog(self._line, self)
+
     def _saw_right(self, key: str, writable: bool) -> None:
         self._read_only.pop(key, None)
         if not writable:
@@ -82,7 +89,8 @@ class RemoteBucket(StandIn, Bucket):
     async def refresh(self) -> None:
         self._info = await self._line.call(asks.GetBucket(0, self.name))
 
-    async def configure(self, change: Callable[[BucketSettings], BucketSettings]) -> None:
+    async def configure(self, change: Callable[[BucketSettings], BucketSettings], remark: Remark | None = None) -> None:
+        """The gateway makes its own remark."""
         done = False
         while not done:
             old = self._info.settings

@@ -11,15 +11,15 @@ from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import check_bucket_name
 from crushstore.namespace.model.records import ADMIN
-from crushstore.namespace.routing.route import Guard
 from crushstore.namespace.model.trash import RemovedBucket
+from crushstore.namespace.routing.route import Guard
 from crushstore.namespace.undo.trash import Trash
-from crushstore.remote.undo import RemoteTrash
 from crushstore.remote import asks
 from crushstore.remote.bucket import RemoteBucket
 from crushstore.remote.credentials import Login
 from crushstore.remote.line import Line, Via
 from crushstore.remote.stand_in import StandIn, only_on_hosts
+from crushstore.remote.undo import RemoteTrash
 from crushstore.remote.wire import open_wire
 
 
@@ -75,7 +75,9 @@ class RemoteNamespace(StandIn, Namespace):
         try:
             return (await self.bucket(name, fresh=True)).trash
         except MethodError as error:
-            if error.code != Code.NO_SUCH_BUCKET or all(each.info.name != name for each in await self.removed_buckets()):
+            if error.code != Code.NO_SUCH_BUCKET or all(
+                each.info.name != name for each in await self.removed_buckets()
+            ):
                 raise
         return RemoteTrash(self._line, name, None)
 

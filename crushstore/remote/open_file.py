@@ -28,7 +28,9 @@ _SEND_BYTES = 1 << 20  # Fewer ride with the next call, which is most often the 
 
 
 class RemoteFile(StandIn, OpenFile):
-    def __init__(self, line: Line, bucket: str, key: str, found: Found, *, exists: bool = True, writable: bool = True) -> None:
+    def __init__(
+        self, line: Line, bucket: str, key: str, found: Found, *, exists: bool = True, writable: bool = True
+    ) -> None:
         self._writable = writable
         self._line = line
         self._bucket = bucket

@@ -9,7 +9,7 @@ from crushstore.access import AccessDeniedError, check_may_make_buckets
 from crushstore.access.acl import ACL
 from crushstore.access.needs import Permit, to_do, to_list, to_write
 from crushstore.access.rules import OWNERSHIP, POLICY, PUBLIC_ACCESS_BLOCK, TEAM, rules_of
-from crushstore.access.sharing import buckets_of, folders_of, read_policy, refuse_if_public
+from crushstore.access.sharing import buckets_of, changed_shares, folders_of, read_policy, refuse_if_public
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot
 from crushstore.namespace.model.records import Head, Usage
 from crushstore.remote import asks
@@ -18,7 +18,7 @@ from crushstore.visits.checks import check_lifecycle
 from crushstore.visits.visit import Visit, handler
 
 _ACCESS_DOCUMENTS = (POLICY, TEAM, ACL, OWNERSHIP, PUBLIC_ACCESS_BLOCK)
-_FOR_MEMBERS = ("versioning", "quota_bytes", "trash_seconds", "schedule", "encryption")
+_FOR_MEMBERS = ("versioning", "quota_bytes", "trash_seconds", "schedule", "encryption", "log_seconds")
 # The settings that a key may change, each by the action that S3 asks for it. The rest are the operator's.
 _ACTIONS = {
     "versioning": "s3:PutBucketVersioning",
@@ -130,7 +130,7 @@ async def configure(visit: Visit, ask: asks.Configure) -> tuple[bool, BucketInfo
 
     try:
         if names:
-            await permit.bucket.configure(change)
+            await permit.bucket.configure(change, changed_shares)
         else:
             change(permit.bucket.info.settings)
     except _OutdatedError:

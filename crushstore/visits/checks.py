@@ -5,6 +5,7 @@ import stat
 from crushstore.namespace.model.bucket_records import LifecycleRule
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import Change, Details, Lock, Posix
+from crushstore.namespace.undo.trash import MAX_KEEP_SECONDS
 
 _TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
 _ID, _TIME = range(1 << 32), range(1 - (1 << 63), 1 << 63)
@@ -61,6 +62,14 @@ def check_lifecycle(rules: tuple[LifecycleRule, ...]) -> None:
     _require(len(rules) <= _MAX_RULES, f"a lifecycle of over {_MAX_RULES} rules")
     for rule in rules:
         _check_tags(rule.tags)
-        days = (count for count in (rule.expire_days, rule.noncurrent_days, rule.abort_upload_days) if count is not None)
+        days = (
+            count for count in (rule.expire_days, rule.noncurrent_days, rule.abort_upload_days) if count is not None
+        )
         fits = max(len(rule.id), len(rule.prefix)) <= _MAX_TEXT and rule.keep_noncurrent >= 0
         _require(fits and all(0 < count < 1 << 31 for count in days), f"the lifecycle rule {rule.id[:80]!r}")
+
+
+def bounded_seconds(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds >= 0:
+        raise refusal(Code.INVALID_ARGUMENT, f"{seconds} is not a duration")
+    return seconds and min(seconds, MAX_KEEP_SECONDS)

@@ -18,9 +18,9 @@ from crushstore.namespace.tree import head_or_none
 from crushstore.remote import asks
 from crushstore.remote.asks import FileAsk, FileEdit, FileState
 from crushstore.visits import views
+from crushstore.visits.checks import check_lock
 from crushstore.visits.handles import not_open
 from crushstore.visits.names import check_may_read, find, may_write
-from crushstore.visits.checks import check_lock
 from crushstore.visits.transfers import check_length, reading_of
 from crushstore.visits.visit import Visit, handler, refusal_of
 

@@ -16,9 +16,10 @@ from crushstore.namespace.routing.session import Table
 from crushstore.namespace.undo.bins import removed_buckets
 from crushstore.namespace.undo.restoring import Progress, Restored
 from crushstore.namespace.undo.snapshots import Changed, Snapshots
-from crushstore.namespace.undo.trash import MAX_KEEP_SECONDS, Trash
+from crushstore.namespace.undo.trash import Trash
 from crushstore.remote import asks
 from crushstore.visits.buckets import brief, bucket_shown, without_table
+from crushstore.visits.checks import bounded_seconds
 from crushstore.visits.listings import listable_under
 from crushstore.visits.visit import Visit, handler
 
@@ -51,12 +52,6 @@ async def _trash(visit: Visit, name: str) -> tuple[Permit, Trash]:
     return permit, Trash(permit.bucket, is_removed=is_removed, confined=is_confined(permit))
 
 
-def _bounded(seconds: float | None) -> float | None:
-    if seconds is not None and not seconds >= 0:
-        raise refusal(Code.INVALID_ARGUMENT, f"{seconds} is not a duration")
-    return seconds and min(seconds, MAX_KEEP_SECONDS)
-
-
 @handler
 async def list_removed_buckets(visit: Visit, ask: asks.ListRemovedBuckets) -> list[RemovedBucket]:
     own = (each for each in await visit.namespace.removed_buckets() if _was_own(visit, each))
@@ -75,7 +70,7 @@ async def restore_bucket(visit: Visit, ask: asks.RestoreBucket) -> BucketInfo:
 async def list_trash(visit: Visit, ask: asks.ListTrash) -> list[TrashRow]:
     permit, trash = await _trash(visit, ask.bucket)
     listable = listable_under(visit, permit, ask.path, "s3:ListBucketVersions")
-    found = await trash.list(ask.path, since_seconds=_bounded(ask.since_seconds))
+    found = await trash.list(ask.path, since_seconds=bounded_seconds(ask.since_seconds))
     rows = [row for row in found if row.key.startswith(listable)]
     for row in rows if is_confined(permit) else ():
         row.actor = row.actor and replace(row.actor, address="")
@@ -140,7 +135,7 @@ async def restore_trash(visit: Visit, ask: asks.RestoreTrash) -> Restored:
     if elsewhere:
         actions = "s3:PutObject", "s3:PutObjectTagging", "s3:PutObjectAcl", "s3:DeleteObject"
         await target.require(to_do_under(ask.path if ask.to is None else ask.to, *actions))
-    into, seconds = target.bucket if elsewhere else permit.bucket, _bounded(ask.since_seconds)
+    into, seconds = target.bucket if elsewhere else permit.bucket, bounded_seconds(ask.since_seconds)
     target.bucket.require_writable()
     return await _with_progress(
         visit,
@@ -165,7 +160,9 @@ async def restore_snapshot(visit: Visit, ask: asks.RestoreSnapshot) -> Restored:
     permit = await visit.permit(ask.bucket, fresh=True)
     path = await _admit(permit, ask.path, lambda path: [to_restore(path, path)])
     snapshots = Snapshots(permit.bucket, confined=is_confined(permit))
-    return await _with_progress(visit, ask.handle, lambda progress: snapshots.restore(ask.name, path, progress=progress))
+    return await _with_progress(
+        visit, ask.handle, lambda progress: snapshots.restore(ask.name, path, progress=progress)
+    )
 
 
 @handler

@@ -93,7 +93,7 @@ class S3Request(Caller):
 
     @property
     def actor(self) -> Actor:
-        return Actor(self.user or "", "s3", self.http.address)
+        return Actor(self.user or "", "s3", self.http.address, self.http.operation)
 
     @property
     def body_started(self) -> bool:

@@ -84,6 +84,12 @@ def _cluster(out: _Families, status: Status) -> None:
     for name, keeper in (("trash", "the trash"), ("version", "old versions"), ("snapshot", "snapshots")):
         out.gauge(f"{name}_bytes", f"One copy of what is in {keeper}.", status.gauges.get(f"{name}_bytes", 0))
     _packing(out, status.packing)
+    for feed in status.feeds:
+        labels = {"bucket": feed.bucket} | ({"webhook": feed.webhook} if feed.webhook else {})
+        out.gauge(f"{feed.kind}_lag_seconds", "The age of the oldest change that waits.", feed.lag_seconds, **labels)
+        out.gauge(f"{feed.kind}_stuck", "Whether it gets no further.", bool(feed.stuck), **labels)
+        if feed.webhook:
+            out.counter("notify_dropped", "Changes that passed the backlog's bound.", feed.dropped, **labels)
     for monitor in status.monitors:
         out.gauge("monitor_up", "Whether the monitor answers.", monitor.up, host=monitor.host)
         out.gauge("monitor_in_quorum", "Whether the monitor can change the map.", monitor.votes, host=monitor.host)

@@ -7,6 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from crushstore.admin.calls import GetStatus
+from crushstore.admin.feeds import add_feeds
 from crushstore.admin.hosts import HostReport, ListHostReports, local_report
 from crushstore.admin.local import add_local_facts
 from crushstore.admin.status import Status
@@ -78,6 +79,8 @@ class Manager:
 
     async def status(self) -> Status:
         status = await self.client.ask_monitor(GetStatus(), seconds=PATIENCE_SECONDS)
+        if self._starting.done():
+            await add_feeds(self.client, status)
         await add_local_facts(self.folder, status)
         return status
 

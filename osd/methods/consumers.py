@@ -1,4 +1,4 @@
-"""The list of feeds' consumers, and the lease of their runner."""
+"""The list of feeds' consumers and of webhooks, and the lease of their runner."""
 
 import msgspec
 from msgspec.structs import replace
@@ -12,17 +12,23 @@ from crushstore.admin.consumers import (
     CountDropped,
     IsRunnerWanted,
     ListConsumers,
+    ListWebhooks,
     PutConsumers,
+    PutWebhook,
     ReleaseRunner,
     RemoveConsumer,
+    RemoveWebhook,
     SaveProgress,
+    Webhook,
 )
-from crushstore.errors import DAMAGED, MethodError
+from crushstore.errors import DAMAGED, TOO_LARGE, MethodError
 from osd.methods.dispatch import StoredObject, method
 
 _CONSUMER, _PAST = b"c", b"d"  # Followed by the bucket's id and the consumer's name.
 _STATE = b"s"  # Followed by the name of its consumer's record.
 _REVISION, _RUNNER = b"n", b"r"
+_WEBHOOK = b"w"  # Followed by its name.
+MAX_WEBHOOKS = 1000
 _PAGE, _PAGE_WITH_STATES = 64, 8
 
 _encode = msgspec.msgpack.encode
@@ -134,3 +140,22 @@ def release_runner(consumers: StoredObject, call: ReleaseRunner) -> None:
 def is_runner_wanted(consumers: StoredObject, call: IsRunnerWanted) -> bool:
     holder = _runner(consumers)
     return bool(consumers.sizes(_CONSUMER, _PAST, 1)) and (holder is None or holder[1] == call.host)
+
+
+@method
+def put_webhook(consumers: StoredObject, call: PutWebhook) -> None:
+    consumers.put(_WEBHOOK + call.webhook.name.encode(), _encode(call.webhook))
+    if len(consumers.sizes(_WEBHOOK, _WEBHOOK + b"\xff", MAX_WEBHOOKS + 1)) > MAX_WEBHOOKS:
+        raise MethodError(TOO_LARGE, f"a cluster may have {MAX_WEBHOOKS} webhooks")
+
+
+@method
+def remove_webhook(consumers: StoredObject, call: RemoveWebhook) -> None:
+    consumers.delete(_WEBHOOK + call.name.encode())
+
+
+@method
+def list_webhooks(consumers: StoredObject, call: ListWebhooks) -> list[Webhook]:
+    start = _WEBHOOK + (call.name or "").encode()
+    rows = consumers.scan(start, start + (b"\xff" if call.name is None else b"\0"), MAX_WEBHOOKS)
+    return [msgspec.msgpack.decode(value, type=Webhook) for _, value in rows]

@@ -7,6 +7,7 @@
 | `g` name                   | a group's members                                 |
 | `k` access key, `e` email  | the name of the user who has it                   |
 | `r` name                   | nothing: the name of a removed user stays reserved|
+| `l` sequence, `n`          | an entry of the log, and how many there are       |
 """
 
 import msgspec
@@ -30,6 +31,7 @@ from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.records import FrozenRecord
 from osd.methods.catalogs import LONGEST_NAME, check_format, page
 from osd.methods.dispatch import StoredObject, method
+from osd.methods.user_log import note
 
 MAX_KEYS = 1000  # Further keys of one user.
 MAX_GROUPS = 256  # Of one user.
@@ -148,22 +150,25 @@ def add_user(users: StoredObject, call: AddUser) -> None:
     _insert(users, call.user)
     if removed:
         users.delete(tombstone)
+    note(users, call.actor, "user", f"{'restored' if removed else 'added'} {name}")
 
 
 @method
 def remove_user(users: StoredObject, call: RemoveUser) -> None:
     for group in _require_user(users, call.name).groups:
-        leave_group(users, LeaveGroup(group, [call.name]))
+        leave_group(users, LeaveGroup(group, [call.name], actor=call.actor))
     for key in _keys_of(users, call.name):
         _drop_key(users, key.name, key.access_key)
     _take_out(users, call.name)
     users.put(_record(_REMOVED_USER, call.name), bytes([FORMAT]))
+    note(users, call.actor, "user", f"removed {call.name}")
 
 
 @method
 def rotate_user(users: StoredObject, call: RotateUser) -> User:
     user = replace(_take_out(users, call.name), access_key=call.access_key, secret_key=call.secret_key)
     _insert(users, user)
+    note(users, call.actor, "user", f"gave {user.name} a new key")
     return user
 
 
@@ -202,6 +207,7 @@ def join_group(users: StoredObject, call: JoinGroup) -> None:
         user = _require_user(users, name)
         _set_groups(users, user, {*user.groups, call.group})
     users.put(_record(_GROUP, call.group), _encode(_Group(FORMAT, call.group, members)))
+    note(users, call.actor, "group", f"added {', '.join(call.users) or 'nobody'} to {call.group}")
 
 
 @method
@@ -220,6 +226,7 @@ def leave_group(users: StoredObject, call: LeaveGroup) -> None:
     else:
         staying = [name for name in group.members if name not in leaving]
         users.put(_record(_GROUP, group.name), _encode(replace(group, members=staying)))
+    note(users, call.actor, "group", f"removed {', '.join(call.users) + ' from ' if call.users else ''}{group.name}")
 
 
 @method
@@ -241,6 +248,7 @@ def add_key(users: StoredObject, call: AddKey) -> User:
     key = _Key(FORMAT, user.name, call.access_key, call.secret_key, users.time_ns, call.limits)
     _index(users, "access_key", key.access_key, user.name)
     users.put(_key_record(user.name, key.access_key), _encode(key))
+    note(users, call.actor, "key", f"added {key.access_key} for {user.name}")
     return _with_key(user, key)
 
 
@@ -255,6 +263,7 @@ def remove_key(users: StoredObject, call: RemoveKey) -> None:
             f"that is {user.name}'s own key. To replace it, run: crushstore user rotate {user.name}",
         )
     _drop_key(users, user.name, user.access_key)
+    note(users, call.actor, "key", f"removed {user.access_key} of {user.name}")
 
 
 @method

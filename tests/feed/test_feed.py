@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from crushstore.admin.consumers import Cursor
-from crushstore.feed import consumers, reader
-from crushstore.feed.reader import Feed
+from crushstore.feed import consumers
 from crushstore.namespace.calls.moves import FinishMove
+from crushstore.namespace.history import reader
+from crushstore.namespace.history.reader import Feed
 from crushstore.namespace.model.bucket_records import BucketSettings
 from crushstore.namespace.model.objects import shard_end
 from crushstore.namespace.model.records import Change, Details, Lock
@@ -176,7 +177,7 @@ def test_order_holds_through_renames_splits_and_a_conversion(seed, converts):
 
 @noticed_by(play, replay_matches)
 def test_a_reader_that_does_not_wait_for_an_era_to_end_is_noticed(patch):
-    patch.set(reader, "bisect_right", lambda entries, era, key: len(entries))
+    patch.set(reader, "_ORDER", lambda entry: (0, entry.time_ns))
 
 
 def test_the_end_is_past_a_rename_that_was_acknowledged_before_its_shards_finished():

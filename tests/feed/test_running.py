@@ -2,7 +2,7 @@
 
 import asyncio
 
-from crushstore.admin.consumers import CONSUMERS, IsRunnerWanted
+from crushstore.admin.consumers import CONSUMERS, IsRunnerWanted, list_consumers
 from crushstore.errors import CrushstoreError
 from crushstore.feed import consumers
 from crushstore.feed.running import run
@@ -38,12 +38,12 @@ def test_another_runner_takes_over_and_none_works_beside_it():
         async with asyncio.timeout(15):
             await consumers.wait(bucket, "copy")
         assert seen == ["one", "two"]
-        assert [each.state for each in await consumers.list_all(bucket.client, with_states=True)] == [b".."]
+        assert [each.state for each in await list_consumers(bucket.client, with_states=True)] == [b".."]
         for key in ("before", "one", "two"):
             await bucket.delete(key)
         await bucket.remove()
         await asyncio.sleep(30)
-        assert not working and not await consumers.list_all(bucket.client) and not rig.named("/shard/")
+        assert not working and not await list_consumers(bucket.client) and not rig.named("/shard/")
         for runner in runners:
             runner.cancel()
 

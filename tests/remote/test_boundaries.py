@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from crushstore.access import sharing
 from crushstore.errors import MethodError
-from crushstore.namespace.model.bucket_records import BucketSettings
+from crushstore.namespace.model.bucket_records import BucketSettings, Schedule
 from crushstore.namespace.model.codes import Code
 from crushstore.namespace.model.records import Change, Details, Lock
 from crushstore.namespace.moves import renames
 from crushstore.remote import asks
-from crushstore.visits import Visitors, handles, names, open_files, views, visit
+from crushstore.visits import Visitors, handles, listings, names, open_files, views, visit
 from crushstore.visits.local import LocalChannel, visit_as
 from crushstore.visits.visit import HANDLERS
 from tests.guards import noticed_by
@@ -59,12 +59,12 @@ def _changes(ana, key, head):
         opening = asks.Opening("bkt", file_id, ana.first, (), details, None, False)
         return 0, random.getrandbits(40), opening, key, "kept"
 
-    mine = asks.Source(1, "bkt", "team1/mine", None, 0, "")
+    mine = asks.Source(1, "bkt", "team1/mine", None, ana.mine.file_id, ana.mine.etag)
     return [
         asks.Put(0, "bkt", key, None, None, DATA),
         asks.BeginWrite(0, "bkt", key, 2, None, 0, None),
         asks.BeginWrite(0, "bkt", key, 2, None, 0, ("upload", 1)),
-        asks.Copy(0, "bkt", key, replace(mine, file_id=ana.mine.file_id, etag=ana.mine.etag), None, None),
+        asks.Copy(0, "bkt", key, mine, None, None),
         asks.Update(0, "bkt", key, Change(mode=0o777), None, None),
         asks.Update(0, "bkt", key, Change(tags={"a": "b"}), None, None),
         asks.Update(0, "bkt", key, Change(), None, None),
@@ -78,6 +78,12 @@ def _changes(ana, key, head):
         asks.ListParts(0, "bkt", key, "upload", 0, 1),
         asks.CompleteUpload(0, "bkt", key, "upload", [], None),
         asks.AbortUpload(0, "bkt", key, "upload"),
+        asks.CopyPart(0, "bkt", key, mine, ("upload", 1), 0, 1),
+        asks.CopyRange(*on_file(), [], mine, 0, 1, 0),
+        asks.RestoreTrash(0, "bkt", key, 5, None, None, None, None, True),
+        asks.RestoreTrash(0, "bkt", "team1/", 5, None, None, key.rpartition("/")[0], None, True),
+        asks.RestoreSnapshot(0, "bkt", key, 5, "then"),
+        asks.RestoreTime(0, "bkt", key, 5, 0),
         asks.Apply(*on_file(), [asks.FileEdit(0, DATA)]),
         asks.Flush(*on_file(), [asks.FileEdit(0)], None),
         asks.Flush(*on_file(), [], Change(mode=0o777)),
@@ -104,6 +110,13 @@ def _reads(ana, key, head):
         asks.Open(0, "bkt", key, None, 4),
         asks.Read(0, source, 0, 9),
         asks.Copy(0, "bkt", "team1/stolen", source, None, None),
+        asks.CopyPart(0, "bkt", "team1/stolen", source, ("upload", 1), 0, 1),
+        asks.GetHead(0, "bkt@then", key, None),
+        asks.Open(0, "bkt_then", key, None, 4),
+        asks.RestoreTrash(0, "bkt", key, 5, None, None, "team1/stolen", None, True),
+        asks.ListTrash(0, "bkt", key, None),
+        asks.DiffSnapshots(0, "bkt", key, "then", None),
+        asks.ReadLog(0, "bkt", key, None, b""),
         asks.HasKeysUnder(0, "bkt", prefix),
         *(kind(0, "bkt", prefix, "", "", 9) for kind in (asks.List, asks.ListBriefly)),
         asks.ListFolder(0, "bkt", "team10/", "", "", 9),
@@ -124,12 +137,21 @@ def _on_buckets(old):
         asks.GetUsage(0, "bkt"),
         asks.Root(0, "bkt", Change(mode=0o777)),
         asks.KindOf(0, "admin"),
+        asks.RestoreBucket(0, "removed"),
+        asks.EmptyTrash(0, "bkt", "team1/"),
+        asks.KeepTrash(0, "bkt", 0),
+        asks.KeepLog(0, "bkt", 10**6),
+        asks.CreateSnapshot(0, "bkt", "hers"),
+        asks.RemoveSnapshot(0, "bkt", "then"),
+        asks.ScheduleSnapshots(0, "bkt", Schedule(1)),
     ]
 
 
 async def everything_is_refused(rig, bucket):
     async with member(rig, bucket) as ana:
         ana.mine, secret = await bucket.head("team1/mine"), await bucket.head("team10/secret")
+        await bucket.snapshots.create("then")
+        await bucket.log.keep(1000)
         before = [row async for row in bucket.walk()]
         sent = [
             *_changes(ana, "team10/secret", secret),
@@ -146,8 +168,8 @@ async def everything_is_refused(rig, bucket):
             sent.append(there)
         assert [row async for row in bucket.walk()] == before
         # These name no key: they use a handle of this connection's, or say only what the caller may know.
-        harmless = {asks.Greet, asks.Beat, asks.ListBuckets, asks.GetBucket, asks.GetSpace}
-        by_handle = {asks.Write, asks.CommitFile, asks.CommitPart, asks.ReadFile}
+        harmless = {asks.Greet, asks.Beat, asks.ListBuckets, asks.GetBucket, asks.GetSpace, asks.ListRemovedBuckets}
+        by_handle = {asks.Write, asks.CommitFile, asks.CommitPart, asks.ReadFile, asks.GetProgress}
         assert set(map(type, sent)) == set(HANDLERS) - harmless - by_handle
         for ask in asks.Write(0, 2, DATA), asks.CommitFile(0, 2, None, None), asks.ReadFile(0, 2, "team1/mine", 0, 1):
             await refused(ana.ask(ask), Code.STALE)
@@ -199,6 +221,36 @@ def test_a_member_sees_the_way_to_her_folders_and_no_more():
     play(only_the_way_shows)
 
 
+async def the_past_shows_only_her_folders(rig, bucket):
+    await bucket.trash.keep(1000)
+    await bucket.log.keep(1000)
+    async with member(rig, bucket) as ana:
+        hers = ana.bucket
+        await bucket.snapshots.create("then")
+        await bucket.rename("team1/mine", "team10/taken")
+        await bucket.put("team1/gone", b"1")
+        for key in "team10/secret", "team1", "team1/gone":
+            await bucket.delete(key)
+        assert [row.key for row in await hers.trash.list()] == ["team1/gone"]
+        assert [row.key for row in await hers.snapshots.diff("then")] == ["team1/mine"]
+        rows = [row async for row in hers.log.rows()]
+        assert {name for row in rows for name in (row.key, row.source, row.target, row.address)} == {
+            *("", "notes/read", "team1/mine", "team1/gone")
+        }
+        await hers.trash.restore("team1")
+        await hers.snapshots.restore("then", "team1/mine")
+        assert [key async for key, _ in bucket.walk()] == ["notes/read", "team1/gone", "team1/mine", "team10/taken"]
+
+
+def test_the_trash_snapshots_and_log_show_only_her_folders():
+    play(the_past_shows_only_her_folders)
+
+
+@noticed_by(play, the_past_shows_only_her_folders)
+def test_without_narrowing_the_past(patch):
+    patch.set(listings, "listable_under", lambda *_: ("",))
+
+
 async def ids_reach_nothing(rig, bucket):
     async with member(rig, bucket, team2=True) as ana:
         linked = await bucket.link("team10/secret", "team10/again")
@@ -207,7 +259,7 @@ async def ids_reach_nothing(rig, bucket):
             edit = [asks.FileEdit(0, DATA)]
             await refused(ana.ask(asks.Flush(0, len(name), opening, "team1/mine", name, edit, None)), Code.STALE)
         for file_id, session in (linked.file_id, ana.first), (ana.first, linked.file_id):
-            opening = asks.Opening("bkt", file_id, session, (Lock(1, True),), Details(), b"", False)
+            opening = asks.Opening("bkt", file_id, session, (), Details(), b"", False)
             await refused(ana.ask(asks.Flush(0, 9, opening, "team1/new", "kept", [], None)), Code.STALE)
 
         # A name that the client only claims for a file that it may read gives no right to write.

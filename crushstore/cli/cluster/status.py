@@ -4,6 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from crushstore.admin.feeds import add_feeds
 from crushstore.admin.local import add_local_facts
 from crushstore.admin.status import PG_LETTERS, OsdStatus, Packing, Status
 from crushstore.cli.cluster.operating import connected, get_status, until
@@ -85,6 +86,8 @@ def _print_status(report: Status) -> None:
     kept = {"trash_bytes": "the trash", "version_bytes": "old versions", "snapshot_bytes": "snapshots"}
     if any(report.gauges.get(name) for name in kept):
         lines["undo"] = ", ".join(f"{format_bytes(report.gauges.get(name, 0))} in {kept[name]}" for name in kept)
+    if mirrors := [feed for feed in report.feeds if feed.kind == "mirror"]:
+        lines["mirrors"] = ", ".join(f"{each.bucket} is {each.lag_seconds:,.1f} s behind" for each in mirrors)
     for label, text in lines.items():
         print(f"{label + ':':9}{text}")
     for problem in report.problems:
@@ -102,6 +105,7 @@ async def status(*, json: Json = False, directory: Directory = None) -> None:
     """
     async with connected(directory) as client:
         report = await get_status(client)
+        await add_feeds(client, report)
     await add_local_facts(find(directory), report)
     if json:
         print_json(report)

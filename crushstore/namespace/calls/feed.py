@@ -9,7 +9,7 @@ from crushstore.namespace.model.records import Record
 class FeedPage(Record):
     entries: list[Entry]
     through: int  # The sequence up to which the shard was read.
-    era: int | None  # The era there, if the shard has more.
+    order: tuple[int, int] | None  # The era and the time there, if the shard has more.
 
 
 class ReadFeed(ShardCall[FeedPage]):

@@ -2,24 +2,30 @@
 
 from typing import Literal
 
+from crushstore.namespace.model.actors import Actor
 from crushstore.namespace.model.bucket_records import KeyLimits, User
+from crushstore.namespace.model.feed import Entry
 from crushstore.wire.call import Call
 
 
-class AddUser(Call[None]):
+class UserChange[Result](Call[Result], kw_only=True):
+    actor: Actor | None = None
+
+
+class AddUser(UserChange[None]):
     effect = "write"
     user: User
     restore: bool = False
 
 
-class RotateUser(Call[User]):
+class RotateUser(UserChange[User]):
     effect = "free"
     name: str
     access_key: str
     secret_key: str
 
 
-class RemoveUser(Call[None]):
+class RemoveUser(UserChange[None]):
     effect = "free"
     name: str
 
@@ -33,7 +39,7 @@ class ListUsers(Call[list[User]]):
     after: str
 
 
-class JoinGroup(Call[None]):
+class JoinGroup(UserChange[None]):
     """Makes the group if it is new."""
 
     effect = "write"
@@ -41,7 +47,7 @@ class JoinGroup(Call[None]):
     users: list[str]
 
 
-class LeaveGroup(Call[None]):
+class LeaveGroup(UserChange[None]):
     effect = "free"
     group: str
     users: list[str] | None  # None removes the group.
@@ -51,7 +57,7 @@ class ListGroups(Call[list[tuple[str, list[str]]]]):
     after: str
 
 
-class AddKey(Call[User]):
+class AddKey(UserChange[User]):
     effect = "write"
     name: str
     access_key: str
@@ -59,7 +65,7 @@ class AddKey(Call[User]):
     limits: KeyLimits
 
 
-class RemoveKey(Call[None]):
+class RemoveKey(UserChange[None]):
     effect = "free"
     access_key: str
 
@@ -69,3 +75,10 @@ class ListKeys(Call[list[User]]):
 
     after_name: str
     after_key: str
+
+
+class ReadUserLog(Call[list[Entry]]):
+    """A page of the changes to users, groups and keys."""
+
+    after: int
+    since_ns: int

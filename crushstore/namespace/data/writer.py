@@ -5,6 +5,7 @@ import functools
 from typing import TYPE_CHECKING, Self
 
 from crushstore.errors import CrushstoreError
+from crushstore.namespace.calls.claims import PutRestored
 from crushstore.namespace.calls.files import PutFile
 from crushstore.namespace.calls.uploads import PutPart
 from crushstore.namespace.data.blobs import Blob
@@ -137,11 +138,24 @@ class Writer(Stream):
     async def commit(
         self, details: Details | None = None, *, condition: Condition | None = None, etag: str | None = None
     ) -> Written:
+        return await self._install(details or self._details, condition, etag, None)
+
+    async def commit_restored(self, modified_ns: int, *, condition: Condition | None, etag: str | None) -> Written:
+        """The file keeps that time, unless the bucket has versions."""
+        return await self._install(self._details, condition, etag, modified_ns)
+
+    async def _install(
+        self, details: Details, condition: Condition | None, etag: str | None, modified_ns: int | None
+    ) -> Written:
         route = self._route
         try:
             body, run = await self.finish(route.session.tuning.inline_bytes)
             etag = etag or (await self.md5()).hex()
-            call = PutFile(0, self._key, route.session.new_id(), etag, details or self._details, body, condition, run)
+            common = 0, self._key, route.session.new_id(), etag, details, body, condition
+            call = PutFile(*common, run)
+            if modified_ns is not None:
+                runs, page_runs = [run] if run else [], route.session.tuning.page_runs
+                call = PutRestored(*common, None, self.size, runs, page_runs, modified_ns)
             if run is None:
                 return await put_small(route, call)
             if call.details.seal and call.details.seal.key != self.blob.key_name:

@@ -25,6 +25,7 @@ class Actor(FrozenRecord, frozen=True):
     user: str  # Empty for a request that nobody signed.
     via: str  # The front end: "s3", "webhdfs", "mount", "command", "dashboard" or "python".
     address: str  # The client's address, or the name of the cluster's host that it runs on.
+    operation: str = ""  # Over S3, the request's name.
 
 
 class Cause(Protocol):

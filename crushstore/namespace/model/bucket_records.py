@@ -9,6 +9,8 @@ from crushstore.namespace.model.paths import Prefixes
 from crushstore.namespace.model.records import Details, FrozenRecord
 
 FORMAT = 1
+NOTIFY = "notify/"  # What the name of a consumer that sends events to a webhook begins with.
+TAGS_DOCUMENT = "tags"
 
 
 class LifecycleRule(FrozenRecord, frozen=True):
@@ -54,10 +56,15 @@ class BucketSettings(FrozenRecord, frozen=True):
     encryption: str | None = None  # The name of the key that seals new bytes. The cluster's own has the empty name.
     log_seconds: int = 0  # For how long the feed's entries are kept to be shown.
     consumers: tuple[str, ...] = ()  # Those that read the feed. Only `crushstore.feed.consumers` changes this.
+    log_began: tuple[int, int] = (0, 0)  # The generation and the time at which the log was turned on.
 
     @property
     def feeds(self) -> bool:
         return bool(self.log_seconds or self.consumers)
+
+    @property
+    def notifies(self) -> bool:
+        return any(name.startswith(NOTIFY) for name in self.consumers)
 
 
 def key_name_for(details: Details, settings: BucketSettings) -> str | None:

@@ -17,7 +17,6 @@ type Deed = Literal[
     "link",
     "configure",  # This and the rest have no key, and say more in `detail`.
     "snapshot",
-    "bucket",
     "user",
     "group",
     "key",

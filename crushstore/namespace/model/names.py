@@ -1,14 +1,10 @@
 """The names of buckets, keys and versions."""
 
 import re
-from typing import TYPE_CHECKING
 
 from xxhash import xxh32_intdigest
 
 from crushstore.namespace.model.codes import Code, refusal
-
-if TYPE_CHECKING:
-    pass
 
 KEY_BYTES = 7 << 10
 ROOT_ID = 1  # The file id of a bucket's top folder, whose head is kept as a shared one.
@@ -79,6 +75,11 @@ def split_path(path: str) -> tuple[str, str]:
     """Split `bucket/key`, with or without `s3://` or `crush://`."""
     bucket, _, key = re.sub(r"\A(s3|crush)://", "", path).partition("/")
     return bucket, key
+
+
+def is_within(key: str, path: str) -> bool:
+    """`a` takes in the file and the folder of that name, and `a/` only the folder."""
+    return key.startswith(path) and (path[-1:] in ("", "/") or key[len(path) : len(path) + 1] in ("", "/"))
 
 
 def version_id(sequence: int, file_id: int) -> str:

@@ -1,13 +1,9 @@
 """The names of the objects that hold buckets, chunks and holds."""
 
 from bisect import bisect_right
-from typing import TYPE_CHECKING
 
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.placement.hashing import name_at
-
-if TYPE_CHECKING:
-    pass
 
 HASHES = 1 << 32
 FOLDER_PLACES = 1 << 16  # The names in one folder lie within this many of those.

@@ -23,6 +23,8 @@ from crushstore.namespace.routing.session import Session, Table
 from crushstore.placement.features import Feature
 from crushstore.tasks import gather_all
 
+type Remark = Callable[[BucketInfo, BucketInfo], str]  # What the log is to say of a change, if not which fields differ.
+
 
 def _check_settings(old: BucketSettings, new: BucketSettings) -> None:
     if new.versioning == "off" and old.versioning != "off":
@@ -51,7 +53,7 @@ async def _require_free(session: Session, name: str) -> None:
 
 async def create_bucket(session: Session, name: str, owner: str, settings: BucketSettings) -> Table:
     check_bucket_name(name)
-    settings = replace(settings, consumers=())  # If they come from a removed bucket, those went with it.
+    settings = replace(settings, consumers=(), log_began=(0, 0))  # If they are a removed bucket's, those went with it.
     _check_settings(BucketSettings(), settings)
     client = session.client
     patience = Patience(session)
@@ -81,13 +83,15 @@ async def _fence_all(route: Route, move: Move, table: Table, in_order: bool, rem
     await move.fence(table, dict.fromkeys(table.names, fence), in_order=in_order)
 
 
-async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo], remark: str = "") -> BucketInfo:
+async def change_bucket(
+    route: Route, change: Callable[[BucketInfo], BucketInfo], remark: Remark | None = None
+) -> BucketInfo:
     """Every shard is fenced before any takes the change, so there is one moment at which it happens."""
 
     async def attempt(table: Table, again: bool) -> BucketInfo:
         info = replace(change(table.info), generation=table.generation + 1)
         async with Move(route.session, table.names, changes_bucket=True) as move:
-            await _fence_all(route, move, table, again, remark)
+            await _fence_all(route, move, table, again, remark(table.info, info) if remark else "")
             await move.commit(Verdict(True, info=info))
         return info
 
@@ -98,7 +102,9 @@ async def change_bucket(route: Route, change: Callable[[BucketInfo], BucketInfo]
     return info
 
 
-async def configure_bucket(route: Route, change: Callable[[BucketSettings], BucketSettings], remark: str = "") -> None:
+async def configure_bucket(
+    route: Route, change: Callable[[BucketSettings], BucketSettings], remark: Remark | None = None
+) -> None:
     def configured(info: BucketInfo) -> BucketInfo:
         _check_settings(info.settings, settings := change(info.settings))
         return replace(info, settings=settings)

@@ -38,7 +38,8 @@ def _exchanged(table: Table, one: bytes, other: bytes) -> BucketInfo | None:
 
 async def plan_exchange(route: Route, table: Table, one: bytes, other: bytes, *, both_move: bool) -> BucketInfo | None:
     """The bucket after the rename, if an exchange of prefixes is the way. None means that the keys are to move."""
-    if not (after := _exchanged(table, one, other)):
+    # A webhook is owed an event for each key.
+    if table.info.settings.notifies or not (after := _exchanged(table, one, other)):
         return None
     least = route.session.tuning.large_folder_keys << len(table.info.prefixes) // _DOUBLING_PREFIXES
     keys = 0

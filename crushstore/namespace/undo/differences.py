@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 
 from crushstore.namespace.calls.undo import Difference, ListDifferences
-from crushstore.namespace.model.names import ROOT_ID
+from crushstore.namespace.model.names import ROOT_ID, is_within
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.links import shared_head
 from crushstore.namespace.routing.listing import list_files
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Table
-from crushstore.namespace.undo.restoring import are_alike, is_within
+from crushstore.namespace.undo.restoring import are_alike
 from crushstore.tasks import gather_all
 
 _PAGE_ROWS = 1000

@@ -1,6 +1,5 @@
 """Puts files back, from wherever they were kept. Each is a copy, so a restore can stop anywhere and be run again."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
@@ -19,9 +18,9 @@ from crushstore.namespace.routing import links
 from crushstore.namespace.routing.quota import check_room
 from crushstore.namespace.routing.route import Route
 from crushstore.placement.features import Feature, require_feature
-from crushstore.tasks import gather_all
+from crushstore.tasks import for_each
 
-_AT_ONCE = 128
+AT_ONCE = 128
 _NAME_IS_FREE = Condition(absent=True, twin_absent=True)
 
 type Progress = Callable[[int, int], object]  # How many files are done, and of how many.
@@ -43,11 +42,6 @@ class Item:
     then: Callable[[], Awaitable[object]] | None = None  # Once it is back.
 
 
-def is_within(key: str, path: str) -> bool:
-    """`a` takes in the file and the folder of that name, and `a/` only the folder."""
-    return key.startswith(path) and (path[-1:] in ("", "/") or key[len(path) : len(path) + 1] in ("", "/"))
-
-
 def _comparable(details: Details) -> Details:
     posix = details.posix and replace(details.posix, atime_ns=0, ctime_ns=0)
     return replace(details, posix=posix, retention=None, legal_hold=None)
@@ -65,23 +59,6 @@ async def head_of(route: Route, key: bytes) -> Head | None:
 
 async def open_reader(route: Route, key: bytes, version: str | None = None) -> Reader:
     return Reader(route, key, await opened(route.session, await links.find_file(route, GetFile(0, key, version))))
-
-
-async def for_each[Each](items: Iterable[Each], work: Callable[[Each], Awaitable[object]]) -> None:
-    """Many at once. The first failure stops the rest."""
-    rest, failed = iter(items), asyncio.Event()
-
-    async def lane() -> None:
-        try:
-            for item in rest:
-                if failed.is_set():
-                    return
-                await work(item)
-        except BaseException:
-            failed.set()
-            raise
-
-    await gather_all(lane() for _ in range(_AT_ONCE))
 
 
 class Restorer:
@@ -104,11 +81,11 @@ class Restorer:
         if added_bytes > 0:
             await route.retrying(lambda table, _: check_room(route, table, added_bytes))
         self._total = len(items) + len(deleted)
-        await for_each(deleted, self._delete)
+        await for_each(deleted, self._delete, AT_ONCE)
         files: dict[object, list[Item]] = {}
         for item in items:
             files.setdefault(item.linked or item.key, []).append(item)
-        await for_each(files.values(), self._restore_file)
+        await for_each(files.values(), self._restore_file, AT_ONCE)
         result.in_the_way.sort()
         return result
 
@@ -157,7 +134,11 @@ class Restorer:
 
 
 async def make_so(
-    route: Route, pairs: Iterable[tuple[Item | None, str, Head | None]], progress: Progress | None, *, confined: bool = False
+    route: Route,
+    pairs: Iterable[tuple[Item | None, str, Head | None]],
+    progress: Progress | None,
+    *,
+    confined: bool = False,
 ) -> Restored:
     """Each is what a key is to have, the key, and what it has."""
     items, deleted, added_bytes = [], [], 0

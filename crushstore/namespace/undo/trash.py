@@ -6,15 +6,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.names import encode_key
+from crushstore.namespace.model.names import encode_key, is_within
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.model.trash import Erased, TrashRow
 from crushstore.namespace.moves.buckets import configure_bucket
 from crushstore.namespace.routing.route import Route
 from crushstore.namespace.routing.session import Table
 from crushstore.namespace.undo.bins import Bin, Search, erase, removed_buckets
-from crushstore.namespace.undo.restoring import Item, Progress, Restored, Restorer, for_each, head_of, is_within
+from crushstore.namespace.undo.restoring import AT_ONCE, Item, Progress, Restored, Restorer, head_of
 from crushstore.placement.features import Feature, require_feature
+from crushstore.tasks import for_each
 
 MAX_KEEP_SECONDS = 3650 * 86400
 
@@ -121,8 +122,10 @@ class Trash:
                 items.append(Item(key, row.size, search.opener(row), row.file_id if row.is_link else 0, mark))
                 added_bytes += row.size - (live.size if live and target.info.settings.versioning != "enabled" else 0)
 
-        await for_each(histories.values(), plan)
-        restored = await Restorer(target, replace=replace, progress=progress, confined=self._confined).run(items, [], added_bytes)
+        await for_each(histories.values(), plan, AT_ONCE)
+        restored = await Restorer(target, replace=replace, progress=progress, confined=self._confined).run(
+            items, [], added_bytes
+        )
         restored.in_the_way = sorted([*in_the_way, *restored.in_the_way])
         return restored
 

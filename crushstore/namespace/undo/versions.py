@@ -3,11 +3,11 @@
 from functools import partial
 
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.names import encode_key
+from crushstore.namespace.model.names import encode_key, is_within
 from crushstore.namespace.model.records import Head
 from crushstore.namespace.routing.listing import list_versions
 from crushstore.namespace.routing.route import Route
-from crushstore.namespace.undo.restoring import Item, Progress, Restored, are_alike, is_within, make_so, open_reader
+from crushstore.namespace.undo.restoring import Item, Progress, Restored, are_alike, make_so, open_reader
 
 _PAGE_ROWS = 1000
 

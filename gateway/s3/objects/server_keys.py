@@ -15,7 +15,9 @@ def key_named(algorithm: str | None, key_id: str | None) -> str:
         return DEFAULT_KEY
     if algorithm == NAMED_ALGORITHM and (name := (key_id or "").rpartition("/")[2]):
         return name
-    raise S3Error("InvalidArgument", f"Ask for {OWN_ALGORITHM} with no key id, or for {NAMED_ALGORITHM} with the name of a key.")
+    raise S3Error(
+        "InvalidArgument", f"Ask for {OWN_ALGORITHM} with no key id, or for {NAMED_ALGORITHM} with the name of a key."
+    )
 
 
 def asks_for_key(headers: dict[str, str]) -> bool:

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from crushstore.access import AccessDeniedError
 from crushstore.access.acl import ACL
 from crushstore.access.policy import MAX_POLICY_BYTES
 from crushstore.access.rules import (

@@ -10,7 +10,7 @@ from crushstore.access.rules import OWNER_ENFORCED, OWNERSHIP
 from crushstore.access.sharing import buckets_of, folders_of
 from crushstore.errors import MethodError
 from crushstore.host.config import REGION
-from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, User
+from crushstore.namespace.model.bucket_records import TAGS_DOCUMENT, BucketInfo, BucketSettings, User
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.wire.dates import SECOND_NS, iso_seconds
 from crushstore.wire.signing import BUCKET_ID_HEADER
@@ -64,7 +64,7 @@ async def _new_settings(request: S3Request, user: str) -> BucketSettings:
         if location not in ("", REGION):
             documents[LOCATION] = location.encode()
         if tag_set := root.optional("Tags"):
-            documents[tags.TAGS] = tags.bucket_tags_document(tag_set)
+            documents[TAGS_DOCUMENT] = tags.bucket_tags_document(tag_set)
     if (ownership := headers.get("x-amz-object-ownership")) is not None:
         if ownership not in OWNERSHIPS:
             raise S3Error("InvalidArgument", f"x-amz-object-ownership must be one of {', '.join(OWNERSHIPS)}.")

@@ -17,6 +17,7 @@ from gateway.s3.operations import (
     lifecycle,
     listings,
     multipart,
+    notifications,
     object_lock,
     reads,
     tags,
@@ -89,6 +90,10 @@ _ON_BUCKET = {
         "PUT": Operation(bucket_encryption.put_bucket_encryption),
         "DELETE": Operation(bucket_encryption.delete_bucket_encryption),
     },
+    "notification": {
+        "GET": Operation(notifications.get_bucket_notification_configuration),
+        "PUT": Operation(notifications.put_bucket_notification_configuration),
+    },
     "lifecycle": {
         "GET": Operation(lifecycle.get_bucket_lifecycle),
         "PUT": Operation(lifecycle.put_bucket_lifecycle),
@@ -138,7 +143,7 @@ _PREFLIGHT = Operation(cors.preflight, signed=False)
 _MISSING_FEATURES = (
     *("abac", "accelerate", "analytics", "annotation", "default-storage-class", "intelligent-tiering"),
     *("inventory", "logging", "metadataAnnotationTable", "metadataConfiguration", "metadataInventoryTable"),
-    *("metadataJournalTable", "metadataTable", "metrics", "notification", "part", "renameObject", "replication"),
+    *("metadataJournalTable", "metadataTable", "metrics", "part", "renameObject", "replication"),
     *("requestPayment", "restore", "select", "session", "torrent", "website"),
 )
 _SELECTORS = frozenset((*_ON_BUCKET, *_ON_OBJECT, *_MISSING_FEATURES)) - {""}

@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from crushstore.access.conditions import facts_of_requested_tags
+from crushstore.namespace.model.bucket_records import TAGS_DOCUMENT
 from crushstore.namespace.model.records import Change
 from gateway.http import Response
 from gateway.s3.body.payload import read_xml
@@ -14,7 +15,6 @@ from gateway.s3.objects.versions import update, version_header
 from gateway.s3.request import S3Request
 from gateway.s3.settings import delete_document, get_document, set_document
 
-TAGS = "tags"
 MAX_OBJECT_TAGS = 10
 MAX_BUCKET_TAGS = 50
 MAX_KEY_CHARACTERS = 128
@@ -60,17 +60,21 @@ def _tagging(tags: dict[str, str], headers: dict[str, str] | None = None) -> Res
 
 
 async def get_bucket_tagging(request: S3Request) -> Response:
-    return _tagging(msgspec.json.decode(await get_document(request, "s3:GetBucketTagging", TAGS, "NoSuchTagSet")))
+    return _tagging(
+        msgspec.json.decode(await get_document(request, "s3:GetBucketTagging", TAGS_DOCUMENT, "NoSuchTagSet"))
+    )
 
 
 async def put_bucket_tagging(request: S3Request) -> Response:
     bucket = await request.settled_bucket("s3:PutBucketTagging")
-    await set_document(bucket, TAGS, bucket_tags_document((await read_xml(request, "Tagging")).child("TagSet")))
+    await set_document(
+        bucket, TAGS_DOCUMENT, bucket_tags_document((await read_xml(request, "Tagging")).child("TagSet"))
+    )
     return Response(204)
 
 
 async def delete_bucket_tagging(request: S3Request) -> Response:
-    return await delete_document(request, "s3:PutBucketTagging", TAGS)
+    return await delete_document(request, "s3:PutBucketTagging", TAGS_DOCUMENT)
 
 
 async def get_object_tagging(request: S3Request) -> Response:

@@ -27,7 +27,7 @@ def read_feed(shard: Shard, call: ReadFeed) -> FeedPage:
     if len(rows) < call.limit:
         return FeedPage(entries, shard.ledger.sequence, None)
     last = decode_entry(rows[-1][1])
-    return FeedPage(entries, last.sequence, last.era)
+    return FeedPage(entries, last.sequence, (last.era, last.time_ns))
 
 
 @shard_method

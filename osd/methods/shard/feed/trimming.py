@@ -2,8 +2,7 @@
 
 import hashlib
 
-from crushstore.admin.consumers import CONSUMERS, CountDropped
-from crushstore.feed.consumers import list_all
+from crushstore.admin.consumers import CONSUMERS, CountDropped, list_consumers
 from crushstore.namespace.model.feed import Entry
 from crushstore.namespace.routing.route import Route
 from crushstore.wire.call import Call
@@ -94,7 +93,7 @@ def trim_feed(shard: Shard, call: TrimFeed) -> tuple[int | None, list[int]]:
 
 async def trim(route: Route, shard: str, low: int) -> None:
     client, tuning, info = route.client, route.session.tuning, route.info
-    consumers = await list_all(client, info.id) if info.settings.consumers else []
+    consumers = await list_consumers(client, info.id) if info.settings.consumers else []
     cursors = {consumer.name: consumer.progress.cursor.at(low) for consumer in consumers}
     all_after, latest_after = (
         min((cursors[consumer.name] for consumer in consumers if consumer.every_change == every), default=_NOBODY)

@@ -1,7 +1,6 @@
 """Reading a bucket's feed from all its shards."""
 
 import heapq
-from bisect import bisect_right
 from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
@@ -58,20 +57,28 @@ class Feed:
             table, ends = await self._ask(lambda low: FindFeedEnd(0))
         return Cursor(table.lows, tuple(sequence for sequence, _ in ends))
 
-    async def read(self, cursor: Cursor, *, limit: int | None = None, mentioning: str = "") -> Batch:
-        """Up to `limit` entries from each shard. With `mentioning`, most outside that prefix are left out."""
+    async def read(
+        self, cursor: Cursor, *, limit: int | None = None, mentioning: str = "", by_time: bool = False
+    ) -> Batch:
+        """Up to `limit` entries from each shard. With `mentioning`, most outside that prefix are left out.
+
+        `by_time` keeps the order of time from one batch to the next as well, which takes more reads.
+        """
         count = limit or self._route.session.tuning.batch_records
         table, pages = await self._ask(lambda low: ReadFeed(0, cursor.at(low), count, mentioning))
-        return _merge(table, [cursor.at(low) for low in table.lows], pages)
+        return _merge(table, [cursor.at(low) for low in table.lows], pages, by_time)
 
 
-def _merge(table: Table, starts: list[int], pages: list[FeedPage]) -> Batch:
+def _merge(table: Table, starts: list[int], pages: list[FeedPage], by_time: bool) -> Batch:
     """Every shard answered in one generation, so only one that has more can still have entries of an earlier era."""
-    last_era = min((page.era for page in pages if page.era is not None), default=None)
+    last = min((page.order for page in pages if page.order), default=None)
+    bound = last if by_time else last and (last[0] + 1, -1)
     sequences = []
     for start, page in zip(starts, pages, strict=True):
-        count = len(page.entries) if last_era is None else bisect_right(page.entries, last_era, key=attrgetter("era"))
+        count = len(page.entries)
+        if bound and page.order != last:
+            count = next((at for at, entry in enumerate(page.entries) if _ORDER(entry) > bound), count)
         sequences.append(max(start, page.entries[count].sequence - 1 if count < len(page.entries) else page.through))
         del page.entries[count:]
     entries = list(heapq.merge(*(page.entries for page in pages), key=_ORDER))
-    return Batch(entries, Cursor(table.lows, tuple(sequences)), last_era is not None)
+    return Batch(entries, Cursor(table.lows, tuple(sequences)), last is not None)

@@ -1,0 +1,1 @@
+"""The commands that read buckets' changes: the log, notifications and mirrors."""

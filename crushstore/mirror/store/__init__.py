@@ -1,0 +1,1 @@
+"""The other end of a mirror: a bucket of any S3 store."""
