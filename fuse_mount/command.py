@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -89,6 +90,7 @@ async def _serve(
             await bucket.list(prefix, delimiter="/", limit=1)
         # User ids differ between machines, and it is the key that decides what a logged-in user may do.
         owns_all = bool(namespace.logged_in_as and os.getuid()) and not allow_other
+        read_only = read_only or bucket.info.viewed is not None
         device.prepare(place)
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
@@ -97,7 +99,7 @@ async def _serve(
             channel = Channel(device.mount(place, name, allow_other=allow_other, read_only=read_only), stop.set)
             number = device.device_on(place)
             try:
-                server = Server(bucket, channel, prefix, owns_all=owns_all)
+                server = Server(bucket, partial(namespace.bucket, fresh=True), channel, prefix, owns_all=owns_all)
                 channel.start()
                 if number:
                     device.widen_read_ahead(number)

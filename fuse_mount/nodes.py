@@ -14,7 +14,7 @@ from crushstore.namespace.editing.buffered_file import BufferedFile
 from crushstore.namespace.model.metadata import with_metadata
 from crushstore.namespace.model.records import Head, Posix
 from fuse_mount.kernel.errors import Refused
-from fuse_mount.kernel.protocol import ATTRIBUTES, PAGE_BYTES, ROOT
+from fuse_mount.kernel.protocol import ATTRIBUTES, PAGE_BYTES, ROOT, VIEW_SHIFT
 
 _SECOND_NS = 10**9
 _FILE_BLOCK_BYTES = 128 << 10  # Programs size their buffers by it.
@@ -35,7 +35,8 @@ class Node:
     """One inode of the kernel's."""
 
     # Most nodes are only listed, so they get no more than `__init__` sets.
-    prefix = ""  # Of the root: the folder that is mounted.
+    prefix: str | None = None  # Only a root has one: the folder that is mounted.
+    salt = 0  # In a snapshot it changes the inode's number, or `cp` and `diff` would take it for the live file.
     file_id = 0  # Stays 0 for a folder that keys only imply.
     head: Head | None = None
     lookups = 0
@@ -73,7 +74,7 @@ class Node:
     @property
     def key(self) -> str:
         key, node = "", self
-        while node.number != ROOT:
+        while node.prefix is None:
             if not node.places:
                 raise Refused(errno.ESTALE if self.links else errno.ENOENT)
             node, leaf = node.places[-1]
@@ -112,7 +113,7 @@ class Node:
         mtime, mtime_ns = divmod(posix.mtime_ns, _SECOND_NS)
         ctime, ctime_ns = divmod(posix.ctime_ns, _SECOND_NS)
         return ATTRIBUTES.pack(
-            *(self.inode, size, -(-used // 512), atime, mtime, ctime, atime_ns, mtime_ns, ctime_ns),
+            *(self.inode ^ self.salt, size, -(-used // 512), atime, mtime, ctime, atime_ns, mtime_ns, ctime_ns),
             *(posix.mode, links, posix.uid, posix.gid, posix.device, _FILE_BLOCK_BYTES),
         )
 
@@ -125,18 +126,28 @@ class Nodes:
     """A node lasts while the kernel knows it, it is open, it has changes to store, or a node lies under it."""
 
     def __init__(
-        self, uid: int, gid: int, created_ns: int, monotonic: Callable[[], float], *, owns_all: bool = False
+        self,
+        uid: int,
+        gid: int,
+        created_ns: int,
+        monotonic: Callable[[], float],
+        *,
+        owns_all: bool = False,
+        prefix: str = "",
+        view: int = 0,
     ) -> None:
-        self._owns_all = owns_all
+        self.prefix = prefix
+        self.owns_all = owns_all
         self._owner = uid, gid
         self._created_ns = created_ns
         self._monotonic = monotonic
-        self.root = Node(ROOT, ROOT, self.posix_of(None, True), True)
-        self.by_number = {ROOT: self.root}
+        self.root = Node(ROOT + (view << VIEW_SHIFT), ROOT, self.posix_of(None, True), True)
+        self.root.prefix, self.root.salt = prefix, view and implied_inode(str(view))
+        self.by_number = {self.root.number: self.root}
         self.by_file_id: dict[int, Node] = {}
         self.unsaved: dict[Node, float] = {}  # With the time of the oldest change.
         self._changed: dict[int, float] = {}
-        self._last_number = ROOT
+        self._last_number = self.root.number
 
     def posix_of(self, head: Head | None, is_folder: bool) -> Posix:
         """What came in another way belongs to whoever mounts, unless its metadata says otherwise."""
@@ -149,7 +160,7 @@ class Nodes:
         return self._owned(with_metadata(posix, head.details.metadata)) if head and head.details.metadata else posix
 
     def _owned(self, posix: Posix) -> Posix:
-        return replace(posix, uid=self._owner[0], gid=self._owner[1]) if self._owns_all else posix
+        return replace(posix, uid=self._owner[0], gid=self._owner[1]) if self.owns_all else posix
 
     def take_head(self, node: Node, head: Head | None) -> None:
         node.checked = self._monotonic()
@@ -189,6 +200,8 @@ class Nodes:
             inode = head.file_id if head else implied_inode(folder.key + leaf)
             node = Node(self._last_number, inode, self.posix_of(head, is_folder), is_folder)
             self.by_number[node.number] = node
+            if folder.salt:
+                node.salt = folder.salt
         elif is_folder and folder.is_within(node):
             raise Refused(errno.ESTALE)
         node.lookups += 1

@@ -34,6 +34,11 @@ def is_small(node: Node) -> bool:
     return stat.S_ISREG(node.posix.mode) and head is not None and not (head.runs or head.pages or head.links)
 
 
+def without_privileges(mode: int) -> int:
+    """Without group execution, the setgid bit grants nothing and stays."""
+    return mode & ~(stat.S_ISUID | (stat.S_ISGID if mode & stat.S_IXGRP else 0))
+
+
 def file_of(node: Node) -> BufferedFile:
     if node.file is None:
         raise Refused(errno.EBADF)
@@ -48,18 +53,36 @@ def entry_of(node: Node) -> bytes:
 class Tree:
     """A caller is inside `gate` while it uses a key. It takes a node's turn after that, never before."""
 
-    def __init__(self, bucket: Bucket, channel: Channel, prefix: str, owns_all: bool) -> None:
+    def __init__(self, bucket: Bucket, channel: Channel, prefix: str, owns_all: bool, view: int = 0) -> None:
         self.bucket = bucket
         self.channel = channel
         self.monotonic = time.monotonic
         self.time_ns = time.time_ns
-        self.nodes = Nodes(os.getuid(), os.getgid(), bucket.info.created_ns, self.monotonic, owns_all=owns_all)
-        self.nodes.root.prefix = prefix
+        self.nodes = Nodes(
+            os.getuid(),
+            os.getgid(),
+            bucket.info.created_ns,
+            self.monotonic,
+            owns_all=owns_all,
+            prefix=prefix,
+            view=view,
+        )
         self.gate = Gate()
         self.opened: set[Node] = set()
         self.room = Room(bucket, self.opened, self.monotonic)
         self._writes = Budget(WRITE_BUFFER_BYTES)
         self._reads = Budget(READ_AHEAD_BYTES)
+
+    def of_snapshot(self, bucket: Bucket, view: int) -> Tree:
+        tree = Tree(bucket, self.channel, self.nodes.prefix, self.nodes.owns_all, view)
+        tree._reads = self._reads
+        return tree
+
+    def written(self, node: Node, *, drops_privileges: bool) -> None:
+        self.touch(node)
+        if drops_privileges and (mode := without_privileges(node.posix.mode)) != node.posix.mode:
+            self.nodes.change(node, mode=mode)
+            self.channel.forget_attributes(node.number)
 
     def touch(self, node: Node) -> None:
         now_ns = self.time_ns()
@@ -112,7 +135,7 @@ class Tree:
         self.nodes.drop_if_unused(node)
 
     async def _root(self, change: Change | None = None) -> Head | None:
-        if not (prefix := self.nodes.root.prefix):
+        if not (prefix := self.nodes.prefix):
             return await self.bucket.root(change)
         if change is None:
             return await head_or_none(self.bucket, prefix)

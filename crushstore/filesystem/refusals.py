@@ -9,6 +9,8 @@ from crushstore.namespace.model.codes import Code
 _NUMBERS: dict[str, int] = {
     Code.NO_SUCH_KEY: errno.ENOENT,
     Code.NO_SUCH_BUCKET: errno.ENOENT,
+    Code.NO_SUCH_SNAPSHOT: errno.ENOENT,
+    Code.READ_ONLY: errno.EROFS,
     Code.BUCKET_EXISTS: errno.EEXIST,
     Code.EXISTS: errno.EEXIST,
     Code.PRECONDITION_FAILED: errno.EEXIST,

@@ -15,18 +15,13 @@ from fuse_mount.kernel.channel import Later, Request
 from fuse_mount.kernel.errors import Refused
 from fuse_mount.names import MAX_NAME_BYTES
 from fuse_mount.nodes import Node
-from fuse_mount.tree import CACHE_SECONDS, FRESH_SECONDS, Tree
+from fuse_mount.tree import CACHE_SECONDS, FRESH_SECONDS, Tree, without_privileges
 
 _SECOND_NS = 10**9
 _TIME_LIMIT_NS = (1 << 63) - 1
 _SPACE_SECONDS = 2
 _FILES = 1 << 40  # Nothing limits their number.
 _VALID = protocol.ATTRIBUTES_OUT.pack(CACHE_SECONDS)
-
-
-def without_privileges(mode: int) -> int:
-    """Without group execution, the setgid bit grants nothing and stays."""
-    return mode & ~(stat.S_ISUID | (stat.S_ISGID if mode & stat.S_IXGRP else 0))
 
 
 def _time_ns(seconds: int, nanoseconds: int) -> int:

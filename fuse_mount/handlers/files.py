@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.model.records import Details
-from fuse_mount.handlers.attributes import without_privileges
 from fuse_mount.handlers.entries import new_posix
 from fuse_mount.handlers.locks import Locks
 from fuse_mount.handlers.lookup import Lookup, Seen
@@ -164,19 +163,13 @@ class Files:
                 # The handle exists by now, so it reports a failure at its first write.
                 with suppress(Refused):
                     await tree.truncate(node, 0)
-                self._written(node, bool(fuse_flags & protocol.OPEN_KILL_SUIDGID))
+                self._tree.written(node, drops_privileges=bool(fuse_flags & protocol.OPEN_KILL_SUIDGID))
         await tree.renew_pages(node)
         return opened
 
     async def read(self, request: Request) -> Answer:
         _, offset, size, _, _ = IO_IN.unpack(request.body)
         return await file_of(self._nodes.by_number[request.node]).read(offset, size)
-
-    def _written(self, node: Node, drops_privileges: bool) -> None:
-        self._tree.touch(node)
-        if drops_privileges and (mode := without_privileges(node.posix.mode)) != node.posix.mode:
-            self._nodes.change(node, mode=mode)
-            self._tree.channel.forget_attributes(node.number)
 
     def write(self, request: Request) -> bytes | Later:
         number, offset, size, fuse_flags, flags = IO_IN.unpack_from(request.body)
@@ -202,7 +195,7 @@ class Files:
             # Another mount has changed the size, so the kernel has cached these bytes in the wrong place.
             self._tree.channel.forget_pages(node.number)
         must_spill = file_of(node).write(start, data)
-        self._written(node, bool(fuse_flags & protocol.WRITE_KILL_SUIDGID))
+        self._tree.written(node, drops_privileges=bool(fuse_flags & protocol.WRITE_KILL_SUIDGID))
         if flags & _DIRECT_SYNC == _DIRECT_SYNC:
             return self._sync(handle, answer)
         return self._spill(node, answer) if must_spill else answer

@@ -17,7 +17,6 @@ from fuse_mount.tree import CACHE_SECONDS, Tree
 _NO_ENTRY = bytes(ENTRY_OUT.size + protocol.ATTRIBUTES.size)
 # A page gives attributes for this long, and is then read again. With the kernel's cache that makes two seconds.
 _PAGE_SECONDS = 1
-_TYPE_SHIFT = 12  # From `st_mode` to `d_type`.
 
 _Row = tuple[bytes, str, Head | None]  # A name, its leaf, and its head. The leaf of "." and ".." is empty.
 
@@ -141,8 +140,7 @@ class Listing:
         parts: list[bytes] = []
         for position in range(index, len(page.rows)):
             name, leaf, head = page.rows[position]
-            padding = -len(name) % 8
-            size -= len(_NO_ENTRY) + DIRENT.size + len(name) + padding
+            size -= len(_NO_ENTRY) + DIRENT.size + len(name) + -len(name) % 8
             if size < 0:
                 break
             offset += 1
@@ -157,5 +155,5 @@ class Listing:
             else:
                 inode = known.inode if known else head.file_id if head else implied_inode(folder.key + leaf)
                 mode = nodes.posix_of(head, leaf[-1] == "/").mode
-            parts += (entry, DIRENT.pack(inode, offset, len(name), mode >> _TYPE_SHIFT), name, bytes(padding))
+            parts += (entry, protocol.dirent(inode ^ folder.salt, offset, name, mode))
         return b"".join(parts)

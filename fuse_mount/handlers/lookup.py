@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from crushstore.namespace.model.records import Found, Head
 from crushstore.namespace.tree import head_or_none
-from fuse_mount.kernel import protocol
 from fuse_mount.kernel.channel import Later, Request
 from fuse_mount.kernel.errors import Refused
 from fuse_mount.names import alias_of, may_be_alias, part_of
@@ -49,13 +48,6 @@ class Lookup:
     def expect_retry(self, thread: int) -> None:
         """After ESTALE the kernel looks the path up again and opens it, once. That open must not fail the same way."""
         self._retrying.add(thread)
-
-    def forget(self, request: Request) -> None:
-        self._nodes.forget(request.node, protocol.NUMBER_IN.unpack(request.body)[0])
-
-    def batch_forget(self, request: Request) -> None:
-        for number, count in protocol.FORGET_ONE.iter_unpack(request.body[protocol.BATCH_FORGET_IN.size :]):
-            self._nodes.forget(number, count)
 
     def lookup(self, request: Request) -> bytes | Later:
         folder, name = self._nodes.by_number[request.node], request.body[:-1]

@@ -10,7 +10,7 @@ from crushstore.errors import CrushstoreError
 from fuse_mount.kernel import protocol
 from fuse_mount.kernel.device import READ_AHEAD_BYTES
 from fuse_mount.kernel.errors import errno_of
-from fuse_mount.kernel.protocol import IN_HEADER, OUT_HEADER, Op
+from fuse_mount.kernel.protocol import IN_HEADER, OUT_HEADER, VIEW_SHIFT, Op
 
 _FEATURES = (
     protocol.ASYNC_READ
@@ -58,6 +58,7 @@ class Channel:
 
     def __init__(self, descriptor: int, on_unmount: Callable[[], None]) -> None:
         self.handlers: dict[int, Handler] = {}
+        self.other_views: Callable[[int, Request], Answer | Later]  # For nodes that are not in the first.
         self.tasks: set[asyncio.Task[object]] = set()
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
@@ -120,7 +121,7 @@ class Channel:
             request = Request(unique, node, uid, gid, thread, bytes(buffer[IN_HEADER.size : end]))
             request.data = buffer[end:length]
             try:
-                answer = handler(request)
+                answer = self.other_views(opcode, request) if node >> VIEW_SHIFT else handler(request)
             except Exception as error:
                 self._send(unique, -errno_of(error), b"")
                 continue

@@ -25,6 +25,8 @@ _ORDINARY: dict[str, int] = {
     Code.NO_SUCH_ATTRIBUTE: errno.ENODATA,
     Code.STALE: errno.ESTALE,
     Code.ACCESS_DENIED: errno.EACCES,
+    Code.READ_ONLY: errno.EROFS,
+    Code.NO_SUCH_SNAPSHOT: errno.ESTALE,
 }
 # An errno says too little about these, so the log gets the message.
 _LOGGED: dict[str, int] = {

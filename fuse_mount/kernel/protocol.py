@@ -7,6 +7,7 @@ MAJOR = 7
 MINOR = 36
 OLDEST_MINOR = 31  # Linux 5.4.
 ROOT = 1
+VIEW_SHIFT = 40  # The mount's own: the bits of a node's number from here up say which of its trees has it.
 PAGE_BYTES = 4096
 MAX_WRITE_BYTES = 1 << 20
 
@@ -49,6 +50,7 @@ class Op(IntEnum):
     READDIRPLUS = 44
     RENAME2 = 45
     LSEEK = 46
+    COPY_FILE_RANGE = 47
     SYNCFS = 50
     TMPFILE = 51
 
@@ -104,6 +106,7 @@ IO_IN = Struct("=QQII8xI4x")  # handle, offset, size, FUSE's flags, the file's f
 FLUSH_IN = Struct("=Q8xQ")  # handle, lock owner
 FALLOCATE_IN = Struct("=QQQI4x")  # handle, offset, length, mode
 LSEEK_IN = Struct("=8xqI4x")  # offset, whence
+COPY_IN = Struct("=8xQ8xQQQ8x")  # offset, the target's handle, its offset, length
 XATTR_IN = Struct("=II")  # size, flags
 LOCK_IN = Struct("=QQQQIII4x")  # handle, owner, first byte, last byte, type, pid, flags
 
@@ -121,3 +124,7 @@ STATFS_OUT = Struct("=QQQQQIII28x")  # blocks, free, available, files, free file
 DIRENT = Struct("=QQII")  # inode, next offset, name bytes, type; then the name, padded to 8 bytes
 INVALIDATE_OUT = Struct("=Qqq")  # node, offset, length
 STORE_OUT = Struct("=QQI4x")  # node, offset, size; then the bytes
+
+
+def dirent(inode: int, next_offset: int, name: bytes, mode: int) -> bytes:
+    return DIRENT.pack(inode, next_offset, len(name), mode >> 12) + name + bytes(-len(name) % 8)

@@ -40,6 +40,8 @@ STATUSES = {code: status for status, codes in _CODES_BY_STATUS.items() for code 
 # A refusal that is not here, and is not itself an S3 code, is an InternalError.
 _RENAMED: dict[str, str] = {
     Code.BUCKET_EXISTS: "BucketAlreadyExists",
+    Code.NO_SUCH_SNAPSHOT: "NoSuchBucket",
+    Code.READ_ONLY: "AccessDenied",
     Code.INVALID_KEY: "InvalidArgument",
     Code.KEY_TOO_LONG: "KeyTooLongError",
     Code.IS_DELETE_MARKER: "MethodNotAllowed",

@@ -26,6 +26,8 @@ NO_ROOM = 403, "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException"
 _KINDS: dict[str, tuple[int, str]] = {
     Code.NO_SUCH_KEY: NOT_FOUND,
     Code.NO_SUCH_BUCKET: NOT_FOUND,
+    Code.NO_SUCH_SNAPSHOT: NOT_FOUND,
+    Code.READ_ONLY: DENIED,
     Code.EXISTS: EXISTS,
     Code.PRECONDITION_FAILED: EXISTS,
     Code.NOT_EMPTY: NOT_EMPTY,

@@ -1,5 +1,6 @@
 """An open file that gathers small writes into chunks, and reads ahead."""
 
+from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.editing.extents import Extents
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.read_ahead import Budget, ReadAhead
@@ -105,6 +106,13 @@ class BufferedFile:
         await self.spill(everything=True)
         self._ahead.clear()
         await self.file.punch(offset, length)
+
+    async def copy_range(self, source: Reader, start: int, length: int, offset: int) -> int:
+        await self.spill(everything=True)
+        try:
+            return await self.file.copy_range(source, start, length, offset)
+        finally:
+            self._ahead.clear()
 
     async def data_ranges(self, start: int, end: int) -> list[Span]:
         indexes = (at for at in self._windows if start // self._window_bytes <= at <= end // self._window_bytes)
