@@ -1,6 +1,7 @@
 """Which gateway a folder is logged in to, and with which key."""
 
 import ipaddress
+import ssl
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -53,6 +54,14 @@ def endpoint_of(url: str, *, insecure: bool = False) -> Endpoint:
             "Use https://, or add --insecure to accept that."
         )
     return Endpoint(host, port or (443 if secure else 80), parts.netloc, secure)
+
+
+def check_authority(text: str, origin: object) -> str:
+    try:
+        ssl.create_default_context(cadata=text or "-")
+    except ssl.SSLError, ValueError, TypeError:
+        raise CrushstoreError(f"{origin} holds no certificate in PEM form") from None
+    return text
 
 
 def load_login(folder: Folder) -> Login:

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import ssl
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from crushstore.errors import CrushstoreError
-from crushstore.remote.credentials import Login, endpoint_of
+from crushstore.remote.credentials import Login, check_authority, endpoint_of
 
 Authority = Annotated[
     Path | None,
@@ -30,12 +29,7 @@ def _part_of_key(variable: str, name: str, *, secret: bool) -> str:
 
 
 def read_authority(file: Path) -> str:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        ssl.create_default_context(cadata=text or "-")
-    except ssl.SSLError, ValueError, TypeError:
-        raise CrushstoreError(f"{file} holds no certificate in PEM form") from None
-    return text
+    return check_authority(file.read_text(encoding="utf-8-sig", errors="replace"), file)
 
 
 def ask_for_login(url: str, authority: Path | None, insecure: bool) -> Login:

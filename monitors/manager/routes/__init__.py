@@ -4,6 +4,7 @@ from monitors.manager.routes import (
     buckets,
     cluster,
     encryption,
+    feeds,
     files,
     images,
     people,
@@ -14,7 +15,5 @@ from monitors.manager.routes import (
     trash,
 )
 
-ROUTERS = [
-    family.router
-    for family in (session, cluster, people, buckets, files, places, shares, trash, snapshots, encryption, images)
-]
+_FAMILIES = session, cluster, people, buckets, files, places, shares, trash, snapshots, feeds, encryption, images
+ROUTERS = [family.router for family in _FAMILIES]

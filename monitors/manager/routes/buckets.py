@@ -53,6 +53,7 @@ class Rules(msgspec.Struct):
     trash_seconds: int
     schedule: dict[str, int]  # How many hourly, daily and weekly snapshots are kept.
     encryption: str | None
+    log_seconds: int
     may: Rights
 
 
@@ -98,7 +99,7 @@ async def get_bucket(request: Request, caller: TheCaller, found: OwnBucket, pref
         may = _rights(Permit(Caller(origin_of(request), caller), found), prefix)
     settings = found.info.settings
     kept = settings.versioning, settings.quota_bytes, settings.trash_seconds, asdict(settings.schedule or Schedule())
-    return reply(Rules(found.info.owner, *kept, settings.encryption, may))
+    return reply(Rules(found.info.owner, *kept, settings.encryption, settings.log_seconds, may))
 
 
 @router.get("/{bucket}/usage", responses=returns(BucketRow))

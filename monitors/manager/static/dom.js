@@ -11,7 +11,7 @@ function fill(node, attributes, children) {
 }
 
 // As in element("p.soft", {title: "..."}, "text"). A function among the attributes listens for that event.
-export function element(selector, attributes = {}, ...children) {
+export function element(selector = "", attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag || "div");
   node.classList.add(...classes);
@@ -38,10 +38,30 @@ export function notify(message) {
   notice.hidden = !message;
 }
 
+// Says what was done, until the person goes elsewhere. With no words, it says nothing.
+export function announce(...words) {
+  const bar = document.getElementById("done");
+  bar.replaceChildren(element("span.name", {}, words));
+  bar.hidden = !words.length;
+}
+
+export const redraw = () => dispatchEvent(new Event("redraw"));
+
+export function done(message) {
+  redraw();
+  announce(message);
+}
+
+// Also to the page that is shown, which is then asked for again.
+export function go(page, query) {
+  if (address(page, query) !== location.hash) history.pushState(null, "", address(page, query));
+  dispatchEvent(new Event("hashchange"));
+}
+
 export function attempt(work) {
   return async (event) => {
     if (event?.type === "submit") event.preventDefault();
-    notify("");
+    if (["click", "submit", "hashchange", "session"].includes(event?.type)) notify("");
     try {
       await work(event);
     } catch (error) {
@@ -51,6 +71,7 @@ export function attempt(work) {
 }
 
 export const card = (title, ...children) => element("section.card.stack", {}, element("h2", {}, title), children);
+export const code = (text) => element("code", {}, text);
 export const soft = (...children) => element("span.soft", {}, children);
 export const pill = (tone, text) => element(`span.pill.${tone}`, {}, text);
 export const action = (text, click, kind = "") => element(`button.plain${kind}`, { click }, text);
@@ -63,12 +84,15 @@ export function meter(share, tone) {
   return element(tone ? `.meter.${tone}` : ".meter", {}, element("", { style: { width } }));
 }
 
-export const tableRow = (cells) =>
-  element(
-    "tr",
+export function pager(page, query, next, more = {}) {
+  const { after, after_version: _, ...first } = query;
+  return element(
+    ".row.actions",
     {},
-    cells.map((cell) => element("td", {}, cell)),
+    Boolean(after) && link(page, first, "First page"),
+    next !== null && link(page, { ...first, after: next, ...more }, "Next page"),
   );
+}
 
 export function table(titles, rows, whenEmpty) {
   if (!rows.length) return element(".card.empty", {}, whenEmpty);
@@ -81,5 +105,12 @@ export function table(titles, rows, whenEmpty) {
       titles.map((title) => element("th", {}, title)),
     ),
   );
+  // On a phone each cell has its title beside it.
+  const tableRow = (cells) =>
+    element(
+      "tr",
+      {},
+      cells.map((cell, at) => element("td", { "data-title": titles[at] }, cell)),
+    );
   return element(".card.scroll", {}, element("table", {}, head, element("tbody", {}, rows.map(tableRow))));
 }

@@ -1,24 +1,12 @@
-import { drawPgs, lineChart, pgLegend } from "./charts.js";
-import { card, element, meter, pill, soft, update } from "./dom.js";
-import { bytes, counted, number, seconds } from "./format.js";
-import { call } from "./session.js";
+import { drawPgs, lineChart, pgLegend } from "../charts.js";
+import { card, code, element, meter, pill, soft, update } from "../dom.js";
+import { bytes, clock, counted, number, seconds } from "../format.js";
+import { headline, watch } from "../pulse.js";
+import { call } from "../session.js";
 
-const REFRESH_MILLISECONDS = 1000;
 const KEPT_POINTS = 450;
 // The rest are folded away, or the page would jump about while the cluster heals.
 const SHOWN_PROBLEMS = 2;
-
-function headline({ health, pgs, problems }) {
-  const copying = problems.some((problem) => problem.progress !== null);
-  const served = pgs.peering ? "Some requests wait for a moment." : "Every file can be read and written.";
-  if (pgs.down + pgs.waiting) return ["Some data cannot be reached", "Requests for it wait, and then fail."];
-  if (health === "error") return ["The cluster needs you now", `${problems[0].summary}.`];
-  if (pgs.degraded)
-    return copying ? ["Healing", `Missing copies are being rebuilt. ${served}`] : ["Some copies are missing", served];
-  if (pgs.moving) return ["Rebalancing", `Copies are moving to where they belong. ${served}`];
-  if (health === "warning") return ["Something needs a look", `${problems[0].summary}.`];
-  return ["Healthy", `Every copy is where it belongs. ${served}`];
-}
 
 function verdict(tone, title, sentence) {
   const mark = element(".mark", { "aria-hidden": "true" }, tone === "ok" ? "✓" : "!");
@@ -32,9 +20,7 @@ function verdict(tone, title, sentence) {
 
 // A problem's advice gives its commands after a colon.
 function advice(text) {
-  return text
-    .split(/(?<=: |then )(crushstore .*?)(?=[.,] |$)/)
-    .map((part, place) => (place % 2 ? element("code", {}, part) : part));
+  return text.split(/(?<=: |then )(crushstore .*?)(?=[.,] |$)/).map((part, place) => (place % 2 ? code(part) : part));
 }
 
 function problemRow({ severity, summary, why, action, progress }) {
@@ -49,18 +35,28 @@ function problemRow({ severity, summary, why, action, progress }) {
   return element(".problem", {}, pill(severity, severity), details);
 }
 
-function figures({ capacity, survives, settings, osds, monitors, epoch }) {
+function figures({ capacity, survives, settings, osds, monitors, epoch, packing }) {
   const figure = (title, value, ...rest) =>
     element("section.card.stack.figure", {}, element("h2", {}, title), element("strong", {}, value), rest);
-  const { used_bytes: used, free_bytes: free } = capacity;
+  const { used_bytes: used, free_bytes: free, down_bytes: away, room_bytes: room } = capacity;
   const hosts = counted(new Set(osds.map((osd) => osd.host)).size, "host");
   const unit = ["rack", "host", "drive", "osd"].find((kind) => survives[`${kind}s`] > 0);
   return [
     figure(
-      "Space",
+      "Space, over all copies",
       `${bytes(used)} used`,
       meter(used / (used + free || 1)),
-      soft(`${bytes(free)} free, enough for ${bytes(free / settings.copies)} of files`),
+      soft(`${bytes(free)} free${room === null ? "" : `, enough for ${bytes(room)} of files`}`),
+      away > 0 && soft(`${bytes(away)} of it is on OSDs that are down`),
+    ),
+    figure(
+      "Saved by packing",
+      bytes(Math.max(0, packing.saved_bytes)),
+      soft(
+        packing.scheme === "copies"
+          ? "Cold data is compressed, and stays copies"
+          : `Cold data is coded as ${packing.scheme}`,
+      ),
     ),
     figure(
       "Survives losing",
@@ -83,7 +79,7 @@ function figures({ capacity, survives, settings, osds, monitors, epoch }) {
 function osdState(osd) {
   if (!osd.up) return pill("error", osd.in ? "down" : "down and out");
   if (osd.fullness !== "ok") return osd.fullness === "full" ? pill("error", "full") : pill("warning", "nearly full");
-  return osd.in ? pill("ok", "up") : pill("note", osd.pgs ? "draining" : "drained");
+  return osd.in ? pill("ok", "up") : pill("note", osd.pgs + osd.fragments ? "draining" : "drained");
 }
 
 function osdRow(osd) {
@@ -157,62 +153,58 @@ function charts(points) {
   ];
 }
 
-export async function overview(page) {
-  const [health, numbers, graphs] = [
-    element("section.card.stack", { id: "health" }),
-    element(".columns"),
-    element(".columns.thirds"),
+function silence(error, answeredAt) {
+  const last = answeredAt ? ` The last answer came at ${clock(answeredAt)}.` : "";
+  const check = error.status
+    ? ["On this host, run ", code("crushstore status"), ", and if a monitor hangs, ", code("crushstore restart")]
+    : [
+        "If the cluster is stopped, run ",
+        code("crushstore up"),
+        " on this host. Otherwise run ",
+        code("crushstore status"),
+      ];
+  return [
+    verdict("error", "The cluster's state is not known", `${error.message}${last}`),
+    element("p", {}, soft("What to do: "), check),
   ];
-  const [canvas, legend, hosts] = [
-    element("canvas", { role: "img", "aria-label": "One square for each PG" }),
-    element(".row.legend", { id: "pgs" }),
-    element(".tree"),
-  ];
+}
+
+export function overview(page) {
+  const [news, more, rest] = [element(".stack"), element("details", { hidden: "" }), element(".stack", { hidden: "" })];
+  const [numbers, graphs, hosts] = [element(".columns"), element(".columns.thirds"), element(".tree")];
+  const canvas = element("canvas", { role: "img", "aria-label": "One square for each PG" });
+  const [legend, time] = [element(".row.legend", { id: "pgs" }), element("p.soft")];
   const pgs = card(["Placement groups ", soft("· each square is a share of the data")], canvas, legend);
-  const middle = element(".columns.halves", {}, pgs, card("Racks, hosts and OSDs", hosts));
-  const [news, more] = [element(".stack"), element("details", { hidden: "" })];
+  rest.append(numbers, element(".columns.halves", {}, pgs, card("Racks, hosts and OSDs", hosts)), graphs, time);
   let points = [];
 
-  async function refresh() {
-    const after = points.at(-1)?.time ?? 0;
-    const [status, reports, newPoints] = await Promise.all([
-      call("GET", "/api/status"),
-      call("GET", "/api/hosts"),
-      call("GET", "/api/history", { query: { after } }),
-    ]);
-    if (!page.isConnected) return;
-    if (!numbers.isConnected) page.append(numbers, middle, graphs);
-    points = [...points, ...newPoints].slice(-KEPT_POINTS);
-    const [title, sentence] = headline(status);
-    document.title = `${title} · crushstore`;
+  async function draw(status) {
     const rows = status.problems.map(problemRow);
     const folded = rows.splice(SHOWN_PROBLEMS);
-    update(news, verdict(status.health, title, sentence), ...rows);
+    update(news, verdict(...headline(status)), ...rows);
     update(more, element("summary.soft", {}, `${folded.length} more`), ...folded);
-    more.hidden = !folded.length;
+    [more.hidden, rest.hidden] = [!folded.length, false];
     update(numbers, ...figures(status));
     update(legend, ...pgLegend(status.pgs));
+    drawPgs(canvas, status.pg_states);
+    time.textContent = `As of ${clock(Date.now())}`;
+    const ask = (path, query) => call("GET", path, { query, quiet: true, timeout: 2000 }).catch(() => []);
+    const [reports, later] = await Promise.all([
+      ask("/api/hosts"),
+      ask("/api/history", { after: points.at(-1)?.time }),
+    ]);
+    points = [...points, ...later].slice(-KEPT_POINTS);
     update(hosts, ...tree(status, reports));
     update(graphs, ...charts(points));
-    drawPgs(canvas, status.pg_states);
   }
 
-  news.append(soft("Asking the monitors…"));
-  health.append(news, more);
-  page.append(health);
-  for (let first = true; page.isConnected; first = false) {
-    try {
-      // A tab that nobody looks at asks nothing, so that the manager can go to sleep.
-      if (first || !document.hidden) {
-        await refresh();
-        page.classList.remove("stale");
-      }
-    } catch (error) {
-      if (page.isConnected) document.title = "No news · crushstore";
-      page.classList.add("stale");
-      more.hidden = true;
-      update(news, verdict("error", "The cluster's state is not known", error.message));
-    }
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
+  function take({ status, error, answeredAt }) {
+    if (status) return draw(status);
+    more.hidden = rest.hidden = true;
+    update(news, ...(error ? silence(error, answeredAt) : [soft("Asking the monitors…")]));
   }
+
+  page.append(element("section.card.stack", { id: "health" }, news, more), rest);
+  take({});
+  watch(page, take);
 }
