@@ -10,7 +10,8 @@ from crushstore.admin.calls import ListEtcdMembers, RemoveMonitor
 from crushstore.cli.cluster.operating import connected, get_status, until
 from crushstore.cli.console.options import Directory, Json
 from crushstore.cli.console.output import note, print_json, print_table
-from crushstore.errors import CrushstoreError
+from crushstore.client import Client
+from crushstore.errors import CrushstoreError, MethodError
 from crushstore.host import supervisor
 from crushstore.host.config import Config
 from crushstore.host.folder import find
@@ -21,6 +22,7 @@ monitor = App(
 )
 
 CHANGE_SECONDS = 60
+_REMOVAL_ATTEMPTS = 20
 
 
 @monitor.command(name="list")
@@ -79,6 +81,19 @@ async def use_etcd(*, directory: Directory = None) -> None:
     note("For each further monitor, run crushstore token --monitor here, and crushstore join TOKEN --monitor there.")
 
 
+async def _ask_to_remove(client: Client, name: str) -> None:
+    """After a change of members each etcd restarts, and for that moment its monitor does not vote."""
+    for _ in range(_REMOVAL_ATTEMPTS):
+        try:
+            await client.ask_monitor(RemoveMonitor(name))
+            return
+        except MethodError:
+            if not all(each.up for each in (await get_status(client)).monitors) or len(client.map.monitors) == 1:
+                raise
+        await asyncio.sleep(0.5)
+    await client.ask_monitor(RemoveMonitor(name))
+
+
 @monitor.command
 async def remove(name: str, /, *, directory: Directory = None) -> None:
     """Take a host's monitor out of the quorum, dead or alive. The host's OSDs stay.
@@ -90,7 +105,7 @@ async def remove(name: str, /, *, directory: Directory = None) -> None:
         if name not in names:
             raise CrushstoreError(f"no monitor is named {name!r}. They are: {', '.join(names)}")
         leaving = client.map.etcd.get(name)
-        await client.ask_monitor(RemoveMonitor(name))
+        await _ask_to_remove(client, name)
         deadline = asyncio.get_running_loop().time() + CHANGE_SECONDS
         while leaving is not None and leaving.url in await client.ask_monitor(ListEtcdMembers()):
             if asyncio.get_running_loop().time() > deadline:

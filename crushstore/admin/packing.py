@@ -61,6 +61,7 @@ async def give_up_chunks(client: Client, dead: list[int]) -> None:
         with contextlib.suppress(UnavailableError):
             epoch = client.map.epoch
             none_left = packing.counted and not sum(await _ask_all(client, GiveUpChunks(dead), _LONG_SECONDS))
-            if none_left and epoch == client.map.epoch:
+            # Until the monitors know it too, they refuse to remove those OSDs.
+            if none_left and epoch == client.map.epoch and set(dead).isdisjoint(packing.awaited_osds):
                 return
         await asyncio.sleep(_POLL_SECONDS)

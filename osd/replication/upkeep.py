@@ -1,5 +1,6 @@
 """The work that nobody asks for: feeding newcomers, scrubbing on schedule, and deleting copies that have moved."""
 
+from crushstore.wire.messages import Ping
 from crushstore.wire.osd_reports import ScrubResult
 from osd.replication.context import Context
 from osd.replication.jobs import Job, Jobs
@@ -24,13 +25,21 @@ class Upkeep:
         moving = [self._leaders[pg] for pg in context.map.pinned if pg in self._leaders]
         moving = [leader for leader in moving if not leader.stalled]
         running = sum(not link.required for leader in moving for link in leader.links.values())
+        cramped = set()
         for leader in sorted(moving, key=lambda leader: (sum(osds[osd].up for osd in leader.members), leader.pg)):
             for osd in context.layout.targets(leader.pg):
                 if running >= context.tuning.fills:
                     return
-                if leader.began and osd not in leader.links and context.may_fill(osd):
+                if not leader.began or osd in leader.links:
+                    continue
+                if context.may_fill(osd):
                     running += 1
                     self._jobs.resume(leader, self._fill(leader, Link(osd, required=False)))
+                else:
+                    cramped.add(osd)
+        # We may have no connection to one, and would then never hear that it has room again.
+        for osd in sorted(cramped):
+            context.to_peer(osd, Ping())
 
     def _fill(self, leader: Leader, link: Link) -> Job[None]:
         yield from feed(leader, link)

@@ -120,6 +120,7 @@ def test_an_unreachable_cluster_fails_fsync_and_then_close(fragile, new_mount):
 def test_an_unlinked_file_outlasts_the_collection_of_garbage(fragile, new_mount):
     fragile.run("config", "set", "garbage_delay_seconds", 2)
     mount = new_mount(fragile, fragile.new_bucket())
+    fragile.run("trash", "keep", mount.bucket, 0)
     data = random.Random(4).randbytes(5 * MIB)
 
     def chunks():

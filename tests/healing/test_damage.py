@@ -84,6 +84,8 @@ def test_damage_on_every_copy_is_an_error_and_never_wrong_bytes(stored):
     assert stored.run("scrub", check=False).returncode != 0
     stored.s3().put_object(Bucket="data", Key="small", Body=b"anew")
     assert read(stored, "small") == b"anew"
+    assert "trash empty" in stored.fails("scrub")
+    stored.run("trash", "empty", "data/small", "--yes")
     assert stored.json("scrub")["damaged"] == 0
 
 

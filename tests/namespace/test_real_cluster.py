@@ -111,6 +111,7 @@ def test_garbage_is_collected(own_cluster, bucket):
     def chunk_files():
         return {path for path in own_cluster.directory.glob("osd.*/values/**/*") if path.is_file()}
 
+    bucket.trash.keep(0)
     before = chunk_files()
     bucket.put("k", bytes(5 << 20))
     with bucket.writer("k") as abandoned:

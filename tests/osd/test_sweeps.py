@@ -20,5 +20,6 @@ def test_a_removed_file_is_counted_once_although_a_tick_falls_within_its_commit(
         mock.patch.object(Daemon, "_durable", durable_after_a_tick),
         mock.patch.object(Files, "removed", removed_and_noted),
     ):
-        simulate(0, "records", faults=("crash",), tuning={"dense_bytes": 4, "file_bytes": 8})
+        for seed in range(4):
+            simulate(seed, "records", faults=("crash",), tuning={"dense_bytes": 4, "file_bytes": 8})
     assert len(gone) == len(set(gone)) > 0

@@ -41,7 +41,8 @@ async def scrub(
     if report.lost and not discard_lost:
         raise CrushstoreError(
             "some records are damaged on every copy.\n"
-            "Overwrite or delete their files, or give the records up with: crushstore scrub --discard-lost"
+            "Overwrite or delete their files, and erase the old ones with: crushstore trash empty PATH\n"
+            "Or give the records up with: crushstore scrub --discard-lost"
         )
     if report.unavailable_pgs:
         skipped = counted(len(report.unavailable_pgs), "PG")

@@ -158,10 +158,10 @@ def drop_link(shard: Shard, call: DropLink) -> None:
     head = slot.current()
     if head is None or call.link not in head.links:
         return
-    head.links = tuple(link for link in head.links if link != call.link)
-    if not head.links:
-        slot.remove(head, True)
+    if head.links == (call.link,):
+        slot.remove(head, True)  # Unchanged, since a snapshot may keep it.
         return
+    head.links = tuple(link for link in head.links if link != call.link)
     if head.details.posix:
         head.details.posix.ctime_ns = shard.stored.time_ns
     slot.rewrite(head)

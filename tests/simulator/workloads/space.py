@@ -3,6 +3,7 @@
 import contextlib
 
 from crushstore.namespace.model.records import Details
+from osd.methods.shard.state import RESTING_CHORE
 from osd.store.address import name_and_key
 from tests.simulator.audit import eventually, read_disks, settle
 from tests.simulator.scheduler import Violation
@@ -11,9 +12,9 @@ from tests.simulator.workloads.edits import Edits
 _FIRST = 5000  # Past what a body takes.
 
 
-class Space(Edits, seeds=3):
+class Space(Edits, seeds=6):
     async def _chunk_bytes(self):
-        await eventually(self.cluster, self.why_unfinished, "leak")
+        await eventually(self.cluster, lambda: self.why_unfinished(RESTING_CHORE), "leak")
         await settle(self.cluster)
         records = read_disks(self.cluster)
         return sum(len(value) for address, value in records.items() if name_and_key(address)[0].startswith("chunk/"))
