@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
-from crushstore.errors import CrushstoreError, UnavailableError
+from crushstore.errors import CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.pending import Piece
@@ -263,9 +263,10 @@ class RemoteFile(StandIn, OpenFile):
                 try:
                     if lost.how != "ended" or not await self._settle(etag):
                         raise
-                except BaseException:
+                except BaseException as error:
                     self._drop_writes()
-                    raise
+                    # A refusal would say that nothing was written.
+                    raise lost if isinstance(error, MethodError) else error from None
 
     async def _settle(self, etag: str) -> bool:
         """Find out what became of a flush. Made twice, it could undo what another wrote in between."""

@@ -33,7 +33,7 @@ class MemoryStore:
         if self.random.random() < self.flaky:
             if change:
                 self.unanswered += 1
-                asyncio.get_running_loop().call_later(3 * self.random.random(), change)
+                asyncio.get_running_loop().call_later(8 * self.random.random(), change)
             raise UnavailableError(f"{self.name} does not answer")
         if change:
             change()

@@ -22,7 +22,7 @@ def entries_go_before_they_are_read(patch):
     patch.set(trimming, "_is_wanted", lambda *arguments: False)
 
 
-@mutation("mirror", **_plan("put", "delete", flaky=0.2))
+@mutation("mirror", **_plan("put", "delete", flaky=0.05) | {"storm_seconds": 4})
 def a_request_without_an_answer_is_taken_not_to_have_landed(patch):
     patch.set(State, "doubt", lambda *arguments, **named: None)
 
