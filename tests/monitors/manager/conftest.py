@@ -1,6 +1,6 @@
 import pytest
 
-from tests.monitors.manager.rig import client
+from tests.monitors.manager.rig import chromium, client
 
 
 @pytest.fixture(scope="module")
@@ -13,3 +13,17 @@ def api(cluster):
 def stranger(cluster):
     with client(cluster, role=None) as nobody:
         yield nobody
+
+
+@pytest.fixture(scope="package")
+def running(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(running, cluster):
+    running.sign_in(cluster)
+    running.errors()
+    yield running
+    running.driver.get("about:blank")

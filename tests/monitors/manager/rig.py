@@ -4,7 +4,7 @@ import os
 import shutil
 import ssl
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -73,6 +73,11 @@ class Browser:
         self.driver.get(cluster.run("dashboard").stdout.strip())
         self.sees("Placement groups")
 
+    def sign_in_with(self, key):
+        self.click("Sign out")
+        self.fill(access=key["access_key"], secret=key["secret_key"])
+        self.sees(key["name"], "nav")
+
     def visit(self, fragment):
         self.driver.get(f"{self.url}/#{fragment}")
 
@@ -81,7 +86,7 @@ class Browser:
 
     def sees(self, words, selector="body"):
         try:
-            eventually(lambda: words in self.text(selector), interval=0.2)
+            eventually(lambda: words in self.text(selector), 30, 0.1)
         except AssertionError:
             raise AssertionError(f"{words!r} never appeared in:\n{self.text()}\n{self.errors()}") from None
 
@@ -89,14 +94,41 @@ class Browser:
         return eventually(lambda: self.driver.find_elements("css selector", selector))[0]
 
     def click(self, words):
+        from selenium.common.exceptions import StaleElementReferenceException
+
+        def clicked():
+            with suppress(StaleElementReferenceException):
+                for each in self.driver.find_elements("xpath", path):
+                    if each.is_displayed():
+                        each.click()
+                        return True
+
         path = f"//*[self::a or self::button][normalize-space()='{words}']"
-        eventually(lambda: self.driver.find_elements("xpath", path))[0].click()
+        try:
+            eventually(clicked, 30)
+        except AssertionError:
+            raise AssertionError(f"{words!r} is nowhere in:\n{self.text()}\n{self.errors()}") from None
+
+    def fill(self, **values):
+        """Type into the fields of one form, and send it."""
+        for name, value in values.items():
+            (field := self.find(f"main [name={name}]")).clear()
+            field.send_keys(value)
+        field.send_keys("\n")
+
+    def script(self, text, *arguments):
+        return self.driver.execute_script(text, *arguments)
 
     def confirm(self, answer=True):
+        """Text is typed into a prompt. Returns the question."""
         from selenium.webdriver.support.expected_conditions import alert_is_present
 
         dialog = eventually(lambda: alert_is_present()(self.driver))
+        question = dialog.text
+        if isinstance(answer, str):
+            dialog.send_keys(answer)
         dialog.accept() if answer else dialog.dismiss()
+        return question
 
     def errors(self):
         """What the console has shown since the last call."""

@@ -1,30 +1,16 @@
 """The dashboard in a real Chromium, which can resolve no name and so reaches nothing but the cluster."""
 
+import os
 import random
+import signal
 import uuid
 from urllib.parse import urlencode
 
-import pytest
-
 from tests.cluster import eventually
-from tests.monitors.manager.rig import chromium, token
+from tests.monitors.manager.rig import token
 
 MARKUP = "<img src=x onerror=\"localStorage.ran=1\"><b id='made'>"
 PAGE = b"<script>localStorage.ran = 1</script>"
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("chromium")) as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(running, cluster):
-    running.sign_in(cluster)
-    running.errors()
-    yield running
-    running.driver.get("about:blank")
 
 
 def downloaded(browser, name):
@@ -38,7 +24,7 @@ def test_signing_in_and_out(browser, cluster):
     browser.sees("crushstore dashboard")
     browser.visit("sign-in=1.1.expired")
     browser.sees("That link has expired")
-    browser.find("input").send_keys(token(cluster), "\n")
+    browser.fill(token=token(cluster))
     browser.sees("Placement groups")
 
 
@@ -62,11 +48,15 @@ def test_every_page_shows_the_clusters_facts(browser, cluster, bucket):
     browser.sees("25% of 4 KiB")
     browser.click(bucket)
     browser.click("a/")
+    browser.click("b")
     browser.click("Where?")
     browser.sees(cluster.json("locate", f"{bucket}/a/b")["object"])
     browser.click("Images")
     browser.sees(f"{image}@monday")
     browser.click("Measure")
+    browser.sees(" B at ")
+    cluster.run("image", "snapshot", f"{image}@tuesday")
+    browser.sees(f"{image}@tuesday")
     browser.click("API")
     browser.sees("/api/buckets/{bucket}/quota")
     assert browser.errors() == []
@@ -79,7 +69,7 @@ def test_upload_download_replace_and_delete(browser, cluster, tmp_path):
     file, data = tmp_path / "São Paulo + 100%.bin", random.Random(1).randbytes(5 << 20)
     file.write_bytes(data)
     browser.click("Buckets")
-    browser.find("input").send_keys(bucket, "\n")
+    browser.fill(name=bucket)
     browser.sees("There are no files here")
     browser.find("input[type=file]").send_keys(str(file))
     browser.click("Download")
@@ -157,5 +147,36 @@ def test_it_follows_a_failure_and_its_healing(running, new_cluster):
     running.sees("down and out", ".tree")
     running.sees("Healthy", "#health")
     assert running.driver.execute_script(picture) == healthy
+    os.kill(monitor := cluster.pid("monitor"), signal.SIGSTOP)
+    running.sees("The last answer came at", "#health")
+    assert "of 4 up" not in running.text("main") and running.driver.title.startswith("No answer")
+    os.kill(monitor, signal.SIGCONT)
+    running.sees("3 of 4 up")
+    running.click("Buckets")
     cluster.down()
-    running.sees("This host does not answer", "#health")
+    eventually(lambda: running.driver.title.startswith("No answer"))
+    running.click("Overview")
+    running.sees("run crushstore up", "#health")
+
+
+def test_locate_and_the_headline_say_what_is_so_now(running, new_cluster):
+    cluster = new_cluster()
+    bucket = cluster.new_bucket()
+    running.sign_in(cluster)
+    running.click("Where is a key?")
+    running.fill(path=f"{bucket}/key")
+    running.sees("There is no such file")
+    cluster.s3().put_object(Bucket=bucket, Key="key")
+    cluster.run("osd", "stop", 2)
+    running.click("Locate")
+    running.sees(", down", "table")
+    cluster.run("osd", "stop", 1)
+    running.click("Locate")
+    running.sees("Waiting for the cluster", "#waiting")
+    running.sees("These OSDs do not answer")
+    for osd in (1, 2):
+        cluster.run("osd", "start", osd)
+    cluster.run("config", "set", "min_copies", 1)
+    cluster.run("config", "set", "copies", 1)
+    running.click("Overview")
+    running.sees("Only one copy", ".verdict.warning h1")
