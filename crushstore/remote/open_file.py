@@ -254,19 +254,23 @@ class RemoteFile(StandIn, OpenFile):
         if error := self._lost_writes:
             self._lost_writes = None
             raise error
-        while self.dirty or (change and self._name != "orphan"):
-            etag = self._head.etag
-            try:
-                await self._ask(asks.Flush, change)
-                return
-            except LostError as lost:
+        lost = None
+        try:
+            while self.dirty or (change and self._name != "orphan"):
+                etag = self._head.etag
                 try:
-                    if lost.how != "ended" or not await self._settle(etag):
-                        raise
-                except BaseException as error:
-                    self._drop_writes()
-                    # A refusal would say that nothing was written.
-                    raise lost if isinstance(error, MethodError) else error from None
+                    await self._ask(asks.Flush, change)
+                    return
+                except LostError as error:
+                    lost = error
+                if lost.how != "ended" or not await self._settle(etag):
+                    raise lost
+        except BaseException as error:
+            if lost is None:
+                raise
+            self._drop_writes()
+            # A refusal would say that nothing was written.
+            raise lost if isinstance(error, MethodError) else error from None
 
     async def _settle(self, etag: str) -> bool:
         """Find out what became of a flush. Made twice, it could undo what another wrote in between."""

@@ -1,6 +1,7 @@
 """The edits workload, and then a sparse file whose chunks must stay within a bound of its live bytes."""
 
 import contextlib
+from dataclasses import replace
 
 from crushstore.namespace.model.records import Details
 from osd.methods.shard.state import RESTING_CHORE
@@ -13,6 +14,11 @@ _FIRST = 5000  # Past what a body takes.
 
 
 class Space(Edits, seeds=6):
+    @staticmethod
+    def adapt(plan, random):
+        """It reads the disks before they are scrubbed."""
+        return Edits.adapt(replace(plan, faults=tuple(name for name in plan.faults if name != "rot")), random)
+
     async def _chunk_bytes(self):
         await eventually(self.cluster, lambda: self.why_unfinished(RESTING_CHORE), "leak")
         await settle(self.cluster)

@@ -133,7 +133,7 @@ def survey_shard(shard: Shard, call: SurveyShard) -> Survey:
         shard.wake_chore()
     elif (
         survey.scheduled
-        or shard.usage.snapshot_bytes
+        or survey.usage.snapshot_bytes
         or (serving and survey.version_bytes)
         or _has(shard, *(_LASTING if serving else _AWAITED))
     ):
