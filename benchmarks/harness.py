@@ -68,7 +68,9 @@ class Row:
 
     def markdown(self) -> str:
         peers = "; ".join(f"{name} {self._cell(name)}" for name in self.samples if name != OURS)
-        ratio = "" if self.ratio is None else f"{self.ratio:.1f}x {self.against or ''}".rstrip()
+        ratio = (
+            "" if self.ratio is None else f"{self.ratio:.{1 if self.ratio >= 2 else 2}f}x {self.against or ''}".rstrip()
+        )
         missed = self.target and self.ratio is not None and self.ratio < self.target
         target = f"{self.target:g}x{', missed' if missed else ''}" if self.target else ""
         return f"| {self.title}, {self.unit} | {self._cell(OURS)} | {peers} | {ratio} | {target} |"

@@ -179,7 +179,7 @@ def _stopped_pgs(census: Census) -> Iterator[Problem]:
             "error",
             f"{_pgs(pgs, 'holds', 'hold')} records that are damaged on every copy",
             f"{sum(census.reports[pg].lost_records for pg in pgs):,} failed their checksums on all members.",
-            "List them with: crushstore scrub. Then overwrite or delete their files, and erase those from the trash.",
+            "List them with: crushstore scrub. Then overwrite or delete their files, and empty their trash.",
         )
 
 

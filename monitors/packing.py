@@ -94,7 +94,7 @@ class FragmentCensus:
                 "error",
                 f"{_chunks(chunks.damaged)} more damaged fragments than parity can make up for",
                 "They are missing, or failed their checksums.",
-                "List them with: crushstore scrub. Then overwrite or delete their files, and erase those from the trash.",
+                "List them with: crushstore scrub. Then overwrite or delete their files, and empty their trash.",
             )
         down = sorted(osd for osd in self.held if osd in osds and not osds[osd].up)
         full = sorted(osd.id for osd in osds.values() if osd.up and osd.fullness in ("no_backfill", "full"))

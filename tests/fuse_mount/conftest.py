@@ -37,7 +37,7 @@ class Mount:
         return self.path / name
 
     def start(self):
-        command = [*self.program, "mount", self.bucket, self.path, *self.options]
+        command = [*self.cluster.prefix, *self.program, "mount", self.bucket, self.path, *self.options]
         self.process = subprocess.Popen(command, env=self.cluster.base_env, stdout=subprocess.PIPE)
         RUNNING.add(self.process)
         assert b"mounted" in self.process.stdout.readline()

@@ -117,9 +117,8 @@ class Side:
         return seen
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_operations_agree_with_a_local_folder(mount, tmp_path, seed):
-    ours, local = Side(mount.path), Side(tmp_path)
+def agrees_with_a_local_folder(mount, folder, seed):
+    ours, local = Side(mount.path), Side(folder)
     try:
         for number in range(1, STEPS + 1):
             step = seed * 1_000_000 + number
@@ -133,3 +132,8 @@ def test_random_operations_agree_with_a_local_folder(mount, tmp_path, seed):
     finally:
         local.close_all()
         ours.close_all()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_operations_agree_with_a_local_folder(mount, tmp_path, seed):
+    agrees_with_a_local_folder(mount, tmp_path, seed)
