@@ -168,7 +168,7 @@ class SimulatedOsd(Watcher):
             (pg, terms[pg], layout.members(pg) + targets)
             for pg in led
             if (targets := layout.targets(pg))
-            and now > self.filled_at.setdefault(pg, now + self.crowd.random.uniform(0, FILL_SECONDS))
+            and now > self.filled_at.setdefault((pg, targets), now + self.crowd.random.uniform(0, FILL_SECONDS))
         ]
         if filled:
             self.ask(2, ChangeMembers(filled, layout.map.pg_bits))
@@ -176,8 +176,7 @@ class SimulatedOsd(Watcher):
 
 async def measure(folder, first, monitor, clients):
     crowd = Crowd(folder, Layout(first))
-    for pg in crowd.layout.pgs:
-        crowd.layout.members(pg)
+    led_under(crowd.layout)
     osds = [SimulatedOsd(crowd, osd) for osd in first.osds.values()]
     for _ in range(clients):
         Watcher(crowd)
@@ -202,12 +201,15 @@ async def measure(folder, first, monitor, clients):
             flush=True,
         )
 
+    def all_well():
+        return count(lambda osd: osd.up) == len(osds) and not crowd.layout.map.pinned
+
     def ping():
         return operator.ask_monitor(ReportFailure(-1, 0, -1, 0, False), seconds=120)
 
     print("| Until all agree that | Time | Monitor's CPU | Its slowest answer | Epochs | It sent | It received |")
     print("|---" * 7 + "|")
-    await phase("Every OSD is up", lambda: count(lambda osd: osd.up) == len(osds) and not crowd.layout.map.pinned)
+    await phase("Every OSD is up", all_well)
     idle_until = time.monotonic() + IDLE_SECONDS
     await phase("(Nothing happens)", lambda: time.monotonic() > idle_until)
 
@@ -219,10 +221,16 @@ async def measure(folder, first, monitor, clients):
     await phase("The rack is down", lambda: count(lambda osd: not osd.up) >= len(lost))
     await phase(f"It is out, {HEAL_AFTER_SECONDS} s later", lambda: count(lambda osd: not osd.inside) >= len(lost))
     await phase("Every PG has three copies again", lambda: not crowd.layout.map.pinned)
+    wrongly_down = count(lambda osd: not osd.up) - len(lost)
+    for osd in lost:
+        SimulatedOsd(crowd, first.osds[osd])
+    for each in osds:
+        each.silent.clear()
+    await phase("The rack is back and filled", all_well)
     began = time.monotonic()
     await operator.ask_monitor(GetStatus())
     print(f"\n`status` takes {time.monotonic() - began:.2f} s. The monitor holds {monitor.memory_info().rss >> 20} MB.")
-    print(f"{count(lambda osd: not osd.up) - len(lost)} working OSDs are marked down.")
+    print(f"{wrongly_down} working OSDs were marked down.")
 
 
 def main():

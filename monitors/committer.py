@@ -9,7 +9,7 @@ from crushstore.placement.cluster_map import ClusterMap, is_partial
 from crushstore.placement.layout import Layout
 from crushstore.wire.map_history import MapHistory
 from monitors.store import MapStore
-from monitors.transition import Proposal, advance
+from monitors.transition import Proposal, advance, merged
 
 RETRY_SECONDS = 0.5
 MAX_WAITING_CHANGES = 10_000
@@ -37,15 +37,18 @@ class Committer:
         self.frozen = ""  # Why the store cannot be reached, if it cannot.
         self._adopted = adopted
         self._spared = spared
-        self._waiting: list[tuple[Change, asyncio.Future[int]]] = []
+        self._waiting: list[tuple[Change, object, asyncio.Future[int]]] = []
         self._wake = asyncio.Event()
 
-    def commit(self, change: Change) -> asyncio.Future[int]:
-        """Resolve to a stored epoch that has the change, after `adopted` has been told of it."""
+    def commit(self, change: Change, kind: object = None) -> asyncio.Future[int]:
+        """Resolve to a stored epoch that has the change, after `adopted` has been told of it.
+
+        Waiting changes of one `kind` are `merged` into one step, since a step costs time for each PG.
+        """
         if len(self._waiting) >= MAX_WAITING_CHANGES:
             raise MethodError(NO_QUORUM, "the monitor has too many changes waiting")
         done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._waiting.append((change, done))
+        self._waiting.append((change, kind or done, done))
         self._wake.set()
         return done
 
@@ -56,11 +59,11 @@ class Committer:
             self._wake.clear()
             batch, self._waiting = self._waiting, []
             try:
-                refusals = await self._store([change for change, _ in batch])
+                refusals = await self._store([(change, kind) for change, kind, _ in batch])
             except UnavailableError as error:
                 self.frozen = str(error)
                 refusals = [MethodError(NO_QUORUM, f"the cluster map cannot change: {error}") for _ in batch]
-            for (_, done), refusal in zip(batch, refusals, strict=True):
+            for (_, _, done), refusal in zip(batch, refusals, strict=True):
                 if done.cancelled():
                     continue
                 if refusal is None:
@@ -68,19 +71,25 @@ class Committer:
                 else:
                     done.set_exception(refusal)
 
-    async def _store(self, changes: list[Change]) -> list[MethodError | None]:
+    async def _store(self, changes: list[tuple[Change, object]]) -> list[MethodError | None]:
+        steps: dict[object, dict[int, Change]] = {}
+        for index, (change, kind) in enumerate(changes):
+            steps.setdefault(kind, {})[index] = change
         while True:
             # Even a refusal must be judged on the latest map, which another monitor may have written.
             await self._refresh()
             base = layout = self.layout
             spared = self._spared()
-            refusals: list[MethodError | None] = []
-            for change in changes:
-                try:
-                    layout = advance(layout, change(layout), spared)
-                    refusals.append(None)
-                except MethodError as refusal:
-                    refusals.append(refusal)
+            refusals: list[MethodError | None] = [None] * len(changes)
+            for step in steps.values():
+                proposals = []
+                for index, change in step.items():
+                    try:
+                        proposals.append(change(layout))
+                    except MethodError as refusal:
+                        refusals[index] = refusal
+                if proposals:
+                    layout = advance(layout, merged(layout.map, proposals), spared)
             if layout is base or await self.store.swap(base.map.epoch, layout.map):
                 self._adopt(layout)
                 return refusals

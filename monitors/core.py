@@ -276,7 +276,7 @@ class Monitor:
                 raise MethodError(calls.DAMPED, f"osd.{call.osd} keeps failing, so it stays down for {delay:.1f} s")
             return proposal
 
-        return self._commit(boot)
+        return self._committer.commit(boot, Boot)
 
     def _beacon(self, call: Beacon) -> None:
         if self._detector.is_current(call.osd, call.boot):
@@ -297,7 +297,7 @@ class Monitor:
         self._wake.set()
 
     async def _change_members(self, call: ChangeMembers) -> None:
-        await self._apply(changes.change_members, call)
+        await self._committer.commit(lambda layout: changes.change_members(layout, call), ChangeMembers)
 
     async def _next_osd_id(self, call: calls.NextOsdId) -> int:
         await self._commit(unchanged)

@@ -1,6 +1,6 @@
 """The one step from a map to the next. Every change passes through `advance`, which alone sets members and terms."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -28,6 +28,16 @@ class Proposal:
     reborn: Mapping[int, int] = field(default_factory=dict)
     # PGs to reconsider although nothing about them changed.
     review: Collection[int] = ()
+
+
+def merged(base: ClusterMap, proposals: Sequence[Proposal]) -> Proposal:
+    """Several may only change OSDs, or only ask for members. The first ask for a PG ends its term, so it wins."""
+    if len(proposals) == 1:
+        return proposals[0]
+    changed = [each.map.osds for each in proposals if each.map.osds is not base.osds]
+    osds = {osd.id: osd for table in changed for osd in table.values() if osd is not base.osds[osd.id]}
+    asked = {pg: members for each in reversed(proposals) for pg, members in each.asked.items()}
+    return Proposal(replace(base, osds=base.osds | osds) if osds else base, asked)
 
 
 def pg_bits_for(osds: int, copies: int, at_least: int = FIRST_PG_BITS) -> int:

@@ -115,10 +115,11 @@ class Crush:
         self._answers: dict[int, tuple[int, ...]] = {}
         self._earlier: dict[int, tuple[int, ...]] = {}
         self._changed: set[int] = set()
+        self._rivals: set[int] = set()  # Those of them that may be given data.
         if previous is not None and previous.copies == copies:
             changed = {osd for osd, _ in leaves.items() ^ previous.leaves.items()}
-            if len(changed) * 16 < len(leaves):
-                self._earlier, self._changed = previous._answers, changed
+            if len(rivals := changed & leaves.keys()) * 16 < len(leaves):
+                self._earlier, self._changed, self._rivals = previous._answers, changed, rivals
 
     def place(self, seed: int) -> tuple[int, ...]:
         answer = self._answers.get(seed)
@@ -131,7 +132,7 @@ class Crush:
         earlier = self._earlier.get(seed)
         if earlier is None or not self._changed.isdisjoint(earlier):
             return None
-        rivals = {osd: self.leaves[osd] for osd in (*earlier, *self._changed) if osd in self.leaves}
-        if len(rivals) == len(earlier) or _Pool(rivals).choose(seed, self.copies) == earlier:
+        if not self._rivals:
             return earlier
-        return None
+        pool = _Pool({osd: self.leaves[osd] for osd in (*earlier, *self._rivals)})
+        return earlier if pool.choose(seed, self.copies) == earlier else None

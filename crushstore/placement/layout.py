@@ -10,7 +10,8 @@ class Layout:
 
     def __init__(self, cluster_map: ClusterMap, previous: Layout | None = None) -> None:
         self.map = cluster_map
-        leaves, copies = leaves_of(cluster_map.osds.values()), cluster_map.settings.copies
+        osds, copies = cluster_map.osds, cluster_map.settings.copies
+        leaves = previous.crush.leaves if previous and previous.map.osds is osds else leaves_of(osds.values())
         if previous is not None and previous.crush.copies == copies and previous.crush.leaves == leaves:
             self.crush: Crush = previous.crush
         else:

@@ -286,3 +286,15 @@ async def test_without_a_quorum_the_map_is_frozen(world):
     await asyncio.sleep(GRACE_SECONDS + 1)
     assert world.ever_down == {0}
     assert 0 not in Layout(world.store.map).members(0)
+
+
+@in_world(osds=12, started=False)
+async def test_boots_that_wait_together_take_one_step_and_are_refused_one_by_one(world):
+    await world.start_monitor()
+    client = world.new_client("operator")
+    await client.start()
+    boots = [boot_call(osd) for osd in world.store.map.osds.values()]
+    boots[5].disk = "another"
+    answers = await asyncio.gather(*map(client.ask_monitor, boots), return_exceptions=True)
+    assert answers.pop(5).code == "WrongDisk" and set(answers) == {2}
+    assert world.down == {5}
