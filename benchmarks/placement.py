@@ -18,8 +18,8 @@ from crushstore.admin.calls import AddOsd
 from crushstore.placement.cluster_map import Address, Osd, encode_map
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Boot, ChangeMembers
-from monitors import changes
-from monitors.transition import advance
+from monitors.epochs import changes
+from monitors.epochs.transition import advance
 
 
 def timed[Result](work: Callable[[], Result]) -> tuple[Result, float]:

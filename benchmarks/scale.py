@@ -42,8 +42,8 @@ from crushstore.wire.osd_reports import (
     ReportFailure,
 )
 from crushstore.wire.sockets import SocketConnection, SocketNetwork
-from monitors import changes
 from monitors.core import Monitor
+from monitors.epochs import changes
 from monitors.store import FileStore, create_map_file
 
 MONITOR = Address("here", "monitor")

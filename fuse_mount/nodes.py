@@ -11,7 +11,7 @@ import xxhash
 from msgspec.structs import replace
 
 from crushstore.namespace.editing.buffered_file import BufferedFile
-from crushstore.namespace.model.metadata import with_metadata
+from crushstore.namespace.model.file.metadata import with_metadata
 from crushstore.namespace.model.records import Head, Posix
 from fuse_mount.kernel.errors import Refused
 from fuse_mount.kernel.protocol import ATTRIBUTES, PAGE_BYTES, ROOT, VIEW_SHIFT

@@ -24,16 +24,17 @@ from crushstore.wire.hosts import remote_host
 from crushstore.wire.messages import Elsewhere, Failure, Message, Ping, Pong, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Listener
 from crushstore.wire.osd_reports import BEACON_SECONDS, Beacon, Boot, ChangeMembers, ReportFailure
-from monitors import changes, crowding, host_changes, master_key
+from monitors import crowding, master_key
 from monitors.census import current_reports
-from monitors.committer import Change, Committer, unchanged
 from monitors.detector import TICK_SECONDS, AwakeClock, Detector
+from monitors.epochs import changes, host_changes
+from monitors.epochs.committer import Change, Committer, unchanged
+from monitors.epochs.transition import Proposal
+from monitors.epochs.upgrade import Upgrade
 from monitors.health import build_status
 from monitors.host_reports import HostReports
 from monitors.links import Peer, Probe
 from monitors.store import MapStore
-from monitors.transition import Proposal
-from monitors.upgrade import Upgrade
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crushstore.host.folder import Folder
 from crushstore.placement.cluster_map import Address, ClusterMap, Osd, Settings
-from monitors.changes import first_map, usual_min_copies
+from monitors.epochs.changes import first_map, usual_min_copies
 from monitors.store import create_map_file
 
 _EPOCH_GAP = 1_000_000

@@ -9,8 +9,8 @@ from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon
 from monitors.capacity import capacity_of
 from monitors.census import Census, current_reports, separate_drives
-from monitors.changes import usual_min_copies
 from monitors.detector import QUIET_SECONDS, Detector
+from monitors.epochs.changes import usual_min_copies
 from monitors.packing import FragmentCensus
 
 _MAX_NAMES = 8

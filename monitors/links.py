@@ -10,8 +10,8 @@ from crushstore.environment import Environment
 from crushstore.placement.cluster_map import Address
 from crushstore.wire.messages import MapChanges, Message, NewMap, Ping, Reply, Request, WatchMap
 from crushstore.wire.network import Connection, Network
-from monitors.committer import Committer
 from monitors.detector import QUIET_SECONDS, Detector
+from monitors.epochs.committer import Committer
 
 _NOTES = msgspec.msgpack.Decoder(Notes)
 _COMPARE_NOTES = Request(0, 0, 0, 0, 0, "", CompareNotes.__name__, msgspec.Raw(msgspec.msgpack.encode(CompareNotes())))

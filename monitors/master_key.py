@@ -14,8 +14,8 @@ from crushstore.placement.cluster_map import ClusterMap
 from crushstore.placement.features import Feature, require_feature
 from crushstore.placement.keys import Keyring, MasterKey
 from crushstore.placement.layout import Layout
-from monitors.changes import refuse
-from monitors.transition import Proposal
+from monitors.epochs.changes import refuse
+from monitors.epochs.transition import Proposal
 
 _CHECK_SECONDS = 1.0
 

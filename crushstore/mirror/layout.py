@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from crushstore.errors import CrushstoreError
 from crushstore.mirror.store.protocol import Headers, Stored
 from crushstore.namespace.model.bucket_records import BucketInfo
-from crushstore.namespace.model.content_types import content_type_of
-from crushstore.namespace.model.metadata import HEADER_ATTRIBUTES, shown_metadata
+from crushstore.namespace.model.file.content_types import content_type_of
+from crushstore.namespace.model.file.metadata import HEADER_ATTRIBUTES, shown_metadata
 from crushstore.namespace.model.records import ACL_ATTRIBUTE, Details, Head, Posix, Seal
 
 FORMAT = 1

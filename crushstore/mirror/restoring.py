@@ -16,7 +16,7 @@ from crushstore.mirror.target import Target
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.etags import PART_ETAG
+from crushstore.namespace.model.file.etags import PART_ETAG
 from crushstore.namespace.model.records import ADMIN, IF_ABSENT, Change
 from crushstore.namespace.tree import DOOMS_THE_REST, head_or_none
 from crushstore.tasks import for_each

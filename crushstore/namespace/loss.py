@@ -18,7 +18,7 @@ from crushstore.namespace.calls.moves import CreateShard
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.content import chunk_pieces
+from crushstore.namespace.model.file.content import chunk_pieces
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import (
     BUCKET_IDS,

@@ -1,6 +1,6 @@
 """An open file's edits since its last flush, kept so that another gateway can be given them."""
 
-from crushstore.namespace.model.content import END, Span, joined
+from crushstore.namespace.model.file.content import END, Span, joined
 from crushstore.remote.asks import PIECE_BYTES, FileEdit
 from crushstore.remote.line import Line
 

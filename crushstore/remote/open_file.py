@@ -11,8 +11,8 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.pending import Piece
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import END, Span
-from crushstore.namespace.model.locks import with_lock
+from crushstore.namespace.model.file.content import END, Span
+from crushstore.namespace.model.file.locks import with_lock
 from crushstore.namespace.model.records import Change, Details, Found, Head, Lock
 from crushstore.remote import asks
 from crushstore.remote.asks import PIECE_BYTES, FileAsk, FileEdit, FileState

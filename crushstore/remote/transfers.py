@@ -12,7 +12,7 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.uploads import Uploads
 from crushstore.namespace.data.writer import PartWriter, Stream, Writer
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Span
+from crushstore.namespace.model.file.content import Span
 from crushstore.namespace.model.records import (
     Condition,
     Details,

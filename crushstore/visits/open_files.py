@@ -11,7 +11,7 @@ from crushstore.access.needs import Need, Permit, to_write
 from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Span
+from crushstore.namespace.model.file.content import Span
 from crushstore.namespace.model.names import encode_key
 from crushstore.namespace.model.records import Details, Head, Lock
 from crushstore.namespace.tree import head_or_none

@@ -9,7 +9,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import PartWriter, Writer
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import END, Span
+from crushstore.namespace.model.file.content import END, Span
 from crushstore.namespace.model.records import (
     ACL_ATTRIBUTE,
     IF_ABSENT,

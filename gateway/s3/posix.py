@@ -5,7 +5,7 @@ from hashlib import md5
 
 from msgspec.structs import replace
 
-from crushstore.namespace.model.metadata import posix_in
+from crushstore.namespace.model.file.metadata import posix_in
 from crushstore.namespace.model.records import ADMIN, Details, Head
 
 

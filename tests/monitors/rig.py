@@ -22,9 +22,9 @@ from crushstore.wire.osd_reports import (
     PgReport,
     ReportFailure,
 )
-from monitors import changes
 from monitors.core import Monitor
-from monitors.transition import advance
+from monitors.epochs import changes
+from monitors.epochs.transition import advance
 
 
 def make_osd(osd, host=None, weight=1000, rack="", drive=None):

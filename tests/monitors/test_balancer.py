@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.placement import add_one, fullest
 from crushstore.admin import calls
-from monitors import changes, host_changes
-from monitors.balancer import shares, spread
+from monitors.epochs import changes, host_changes
+from monitors.epochs.balancer import shares, spread
 from tests.monitors.rig import filled, make_osd, running, step
 
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from crushstore.admin.calls import DrainOsd
 from crushstore.placement.cluster_map import Settings
 from crushstore.wire.osd_reports import Beacon
-from monitors import changes
 from monitors.capacity import capacity_of
 from monitors.census import Census
+from monitors.epochs import changes
 from monitors.health import build_status
 from tests.monitors.rig import filled, make_osd, running, step
 

@@ -6,7 +6,8 @@ from crushstore.admin import calls
 from crushstore.errors import MethodError
 from crushstore.placement.layout import Layout
 from deploy.commands import recover
-from monitors import changes, committer, detector, host_changes, transition
+from monitors import detector
+from monitors.epochs import changes, committer, host_changes, transition
 from tests.guards import noticed_by
 from tests.monitors import test_monitor, test_recover, test_transition
 

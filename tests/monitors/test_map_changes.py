@@ -13,7 +13,7 @@ from crushstore.wire import map_history
 from crushstore.wire.framing import FrameReader, encode_frame
 from crushstore.wire.map_history import KEPT_MAPS, MapHistory
 from crushstore.wire.messages import MapChanges, NewMap, Ping, WatchMap
-from monitors import changes
+from monitors.epochs import changes
 from tests.monitors.rig import boot_call, filled, in_world, make_osd, running, step
 
 

@@ -6,8 +6,8 @@ from crushstore.errors import CrushstoreError
 from crushstore.placement.cluster_map import Address, encode_map
 from crushstore.placement.layout import Layout
 from deploy.commands import recover
-from monitors import changes
 from monitors.create import restored_map
+from monitors.epochs import changes
 from tests.monitors.rig import running, step
 
 OLD = running(3)

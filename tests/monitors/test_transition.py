@@ -10,7 +10,7 @@ from crushstore.errors import MethodError
 from crushstore.placement.cluster_map import Address, EtcdMember, Settings
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import ChangeMembers
-from monitors import changes, host_changes
+from monitors.epochs import changes, host_changes
 from tests.monitors.rig import ask, boot_call, filled, make_osd, running, step
 
 PG = 9

@@ -17,7 +17,7 @@ from crushstore.environment import Environment
 from crushstore.errors import TOO_LARGE, CrushstoreError, MethodError, UnavailableError
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.model.bucket_records import BucketSettings
-from crushstore.namespace.model.content import chunk_pieces, decode_runs
+from crushstore.namespace.model.file.content import chunk_pieces, decode_runs
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Usage
 from crushstore.namespace.routing.tuning import Tuning

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from crushstore.errors import CrushstoreError, UnavailableError
 from crushstore.namespace.model.bucket_records import BucketSettings, DefaultRetention, LifecycleRule
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.content_types import content_type_of
-from crushstore.namespace.model.locks import with_lock
+from crushstore.namespace.model.file.content_types import content_type_of
+from crushstore.namespace.model.file.locks import with_lock
 from crushstore.namespace.model.objects import shard_name
 from crushstore.namespace.model.records import Change, Condition, Details, Head, Lock, Posix
 from crushstore.namespace.routing.tuning import Tuning

@@ -17,8 +17,9 @@ from crushstore.namespace.model.names import KEY_BYTES
 from crushstore.namespace.model.paths import PAST, Paths
 from crushstore.namespace.routing.tuning import Tuning
 from crushstore.placement.hashing import object_hash, pg_of
-from osd.methods.shard import load, state
+from osd.methods.shard import state
 from osd.methods.shard.chores import survey
+from osd.methods.shard.memory import load
 from tests.guards import noticed_by
 from tests.namespace.rig import TINY, contents, play, refusal_of
 from tests.namespace.scenarios import BIG, FILES, RENAMED, fill

@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from crushstore.namespace.model.metadata import posix_in, shown_metadata, still_true
+from crushstore.namespace.model.file.metadata import posix_in, shown_metadata, still_true
 from crushstore.namespace.model.records import Details
 
 OWNER = {"uid": "0", "gid": "0"}

@@ -9,7 +9,7 @@ from crushstore.placement.hashing import name_at, pg_range
 from crushstore.wire.call import MAX_WRITE_SECONDS
 from crushstore.wire.messages import Question, Request
 from crushstore.wire.osd_reports import ScrubPg
-from monitors import transition
+from monitors.epochs import transition
 from tests.simulator.cluster import insist
 from tests.simulator.disk import TOTAL_BYTES, SimulatedDisk
 from tests.simulator.map_store import STORE

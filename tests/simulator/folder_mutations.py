@@ -6,9 +6,9 @@ from crushstore.namespace.calls.folders import AddMovesHints, DropHint, RedeemTi
 from crushstore.namespace.model import places
 from crushstore.namespace.moves import prefixes
 from crushstore.namespace.routing import hints
-from osd.methods.shard import fences
 from osd.methods.shard.folders import conversion
-from osd.methods.shard.hints import Hints
+from osd.methods.shard.memory.hints import Hints
+from osd.methods.shard.moves import fences
 from osd.methods.shard.slot import Slot
 from osd.methods.shard.state import load_shard
 from tests.simulator import namespace_mutations

@@ -7,7 +7,8 @@ from crushstore.namespace.moves import protocol as moves
 from crushstore.namespace.routing import merging, patience
 from crushstore.namespace.routing.holds import Holds
 from osd.methods.shard import edits as open_files
-from osd.methods.shard import fences, garbage, rules
+from osd.methods.shard import garbage, rules
+from osd.methods.shard.moves import fences
 from osd.methods.shard.slot import Slot
 from osd.methods.shard.state import Shard
 from tests.simulator.mutations import mutations

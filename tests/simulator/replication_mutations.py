@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from crushstore.placement.layout import Layout
-from monitors import changes, committer, transition
+from monitors.epochs import changes, committer, transition
 from osd.daemon import Daemon
 from osd.replication import core, recovery, scrub
 from osd.replication.copies import Copies, Copy

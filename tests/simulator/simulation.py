@@ -11,7 +11,7 @@ from unittest import mock
 import msgspec
 
 from crushstore.admin import calls
-from monitors import transition
+from monitors.epochs import transition
 from tests.simulator import audit, workloads
 from tests.simulator.cluster import Cluster, insist
 from tests.simulator.faults import FAULTS, Storm

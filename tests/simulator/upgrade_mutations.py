@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from crushstore.placement.features import KNOWN_FEATURES
-from monitors import changes
-from monitors.upgrade import Upgrade
+from monitors.epochs import changes
+from monitors.epochs.upgrade import Upgrade
 from osd.replication.requests import Requests
 from tests.simulator.mutations import mutations
 

@@ -18,7 +18,7 @@ from crushstore.errors import CrushstoreError, MethodError
 from crushstore.namespace import tree
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.file.content_types import content_type_of
 from crushstore.namespace.model.records import IF_ABSENT, Change, Details, Head, Posix
 
 PIECE_BYTES = 4 << 20

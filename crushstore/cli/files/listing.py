@@ -14,7 +14,7 @@ from crushstore.cli.console.output import format_bytes, moment, print_json, prin
 from crushstore.cli.console.remote import MissingError, Remote, children, find, look_up, opened
 from crushstore.errors import CrushstoreError
 from crushstore.namespace.api import Namespace
-from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.file.content_types import content_type_of
 from crushstore.namespace.model.names import split_path
 from crushstore.namespace.model.records import NULL_VERSION, Head
 from crushstore.namespace.tree import versions_of

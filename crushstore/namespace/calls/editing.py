@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from crushstore.namespace.calls.files import (
     KeyCall,
 )
-from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.file.edits import Edit
 from crushstore.namespace.model.records import (
     Change,
     Details,

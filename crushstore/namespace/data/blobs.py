@@ -8,8 +8,8 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.chunks import WriteChunk
 from crushstore.namespace.calls.files import AbandonBlob, ReserveBlob
 from crushstore.namespace.data.sealing import seal_chunk
-from crushstore.namespace.model.blob_ids import new_blob_id
 from crushstore.namespace.model.bucket_records import key_name_for
+from crushstore.namespace.model.file.blob_ids import new_blob_id
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Details, Head, Run, RunSeal
 from crushstore.namespace.routing.holds import blob_hold

@@ -14,8 +14,8 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.sealing import labelled
 from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.content import END, Content, by_window, clip, joined
-from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.file.content import END, Content, by_window, clip, joined
+from crushstore.namespace.model.file.edits import Edit
 from crushstore.namespace.model.garbage import unreferenced
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import RESERVATION_BYTES, Condition, Details, Run, Seal, Written

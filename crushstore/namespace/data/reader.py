@@ -11,7 +11,7 @@ from crushstore.namespace.calls.chunks import ReadChunk
 from crushstore.namespace.data.chunks import coded_among, read_chunk
 from crushstore.namespace.data.sealing import is_clear, read_sealed
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Content, Span, chunk_pieces, clip
+from crushstore.namespace.model.file.content import Content, Span, chunk_pieces, clip
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import BlockLocation, Found, Run

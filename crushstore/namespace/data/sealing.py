@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from crushstore.encryption.segments import SEGMENT_BYTES, Buffer, sealed_span
 from crushstore.namespace.calls.chunks import ReadChunk
 from crushstore.namespace.data.chunks import read_chunk
-from crushstore.namespace.model.edits import BodyPiece, Edit
+from crushstore.namespace.model.file.edits import BodyPiece, Edit
+from crushstore.namespace.model.file.sealed_body import decode_pieces, encode_pieces, reach
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Details, Found, Opened, Run, RunSeal, Seal
-from crushstore.namespace.model.sealed_body import decode_pieces, encode_pieces, reach
 from crushstore.namespace.routing.session import Session
 
 _SALT_BYTES = 16

@@ -10,7 +10,7 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.data.writer import PartWriter
 from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.etags import PART_ETAG
+from crushstore.namespace.model.file.etags import PART_ETAG
 from crushstore.namespace.model.names import encode_key
 from crushstore.namespace.model.records import (
     Condition,

@@ -12,7 +12,7 @@ from crushstore.namespace.data.blobs import Blob
 from crushstore.namespace.data.puts import put_small
 from crushstore.namespace.data.sealing import labelled
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.etags import PART_ETAG
+from crushstore.namespace.model.file.etags import PART_ETAG
 from crushstore.namespace.model.records import Condition, Details, Part, Run, Written
 from crushstore.namespace.routing.links import call_with_condition
 from crushstore.namespace.routing.route import Route

@@ -4,7 +4,7 @@ from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.editing.extents import Extents
 from crushstore.namespace.editing.open_file import OpenFile
 from crushstore.namespace.editing.read_ahead import Budget, ReadAhead
-from crushstore.namespace.model.content import Span, joined
+from crushstore.namespace.model.file.content import Span, joined
 from crushstore.namespace.model.records import Change, Head
 
 # What an extent is taken to cost besides its bytes, so that a great many tiny ones are bounded too.

@@ -12,7 +12,7 @@ from crushstore.namespace.data import reader
 from crushstore.namespace.editing.draft import Draft
 from crushstore.namespace.editing.pending import Chunk
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import MAX_RUNS, Content, Span, by_window, chunk_pieces, clip, joined
+from crushstore.namespace.model.file.content import MAX_RUNS, Content, Span, by_window, chunk_pieces, clip, joined
 from crushstore.namespace.model.objects import chunk_name
 from crushstore.namespace.model.records import Change, Run
 

@@ -8,7 +8,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.calls.editing import LockFile
 from crushstore.namespace.editing.draft import Draft
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.locks import blocking_lock, with_lock
+from crushstore.namespace.model.file.locks import blocking_lock, with_lock
 from crushstore.namespace.model.records import Lock
 from crushstore.namespace.routing.holds import Hold, are_held
 

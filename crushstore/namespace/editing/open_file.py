@@ -16,9 +16,9 @@ from crushstore.namespace.editing.draft import Draft
 from crushstore.namespace.editing.locking import Locking
 from crushstore.namespace.editing.pending import Piece
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import END, Span
-from crushstore.namespace.model.edits import Edit
-from crushstore.namespace.model.locks import blocking_lock, with_lock
+from crushstore.namespace.model.file.content import END, Span
+from crushstore.namespace.model.file.edits import Edit
+from crushstore.namespace.model.file.locks import blocking_lock, with_lock
 from crushstore.namespace.model.names import encode_key
 from crushstore.namespace.model.records import Change, Condition, Details, Found, Head, Lock, Run
 from crushstore.namespace.routing.quota import check_room

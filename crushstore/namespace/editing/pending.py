@@ -6,8 +6,8 @@ from crushstore.namespace.data import reader
 from crushstore.namespace.data.blobs import Blob
 from crushstore.namespace.editing.shelf import Item, shelf_of
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import END, Content, chunk_pieces, clip, joined
-from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.file.content import END, Content, chunk_pieces, clip, joined
+from crushstore.namespace.model.file.edits import Edit
 from crushstore.namespace.model.records import Found, Run
 from crushstore.namespace.routing.route import Route
 

@@ -15,8 +15,8 @@ from typing import IO
 import msgspec
 
 from crushstore.encryption.segments import Cipher
-from crushstore.namespace.model.content import Content
-from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.file.content import Content
+from crushstore.namespace.model.file.edits import Edit
 from crushstore.namespace.routing.session import Session
 
 _decode = msgspec.msgpack.Decoder(tuple[bytes, list[Edit]]).decode

@@ -18,7 +18,7 @@ from crushstore.namespace.data.writer import Stream
 from crushstore.namespace.model.actors import Action
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code, Signal, refusal
-from crushstore.namespace.model.content import END
+from crushstore.namespace.model.file.content import END
 from crushstore.namespace.model.names import KEY_BYTES, shared_key, twin_of
 from crushstore.namespace.model.paths import folders_above
 from crushstore.namespace.model.records import Details, Found, Head

@@ -9,7 +9,7 @@ from crushstore.namespace.calls.editing import DropLink
 from crushstore.namespace.calls.files import DeleteFile, GetFile, GetHead, KeyCall, PutFile, UpdateHead
 from crushstore.namespace.calls.uploads import CompleteUpload
 from crushstore.namespace.model.codes import Code, Signal, refusal
-from crushstore.namespace.model.metadata import inherited
+from crushstore.namespace.model.file.metadata import inherited
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.records import Change, Condition, Found, Head
 from crushstore.namespace.routing.route import Route

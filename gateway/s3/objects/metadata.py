@@ -3,7 +3,7 @@
 from base64 import b64encode
 from urllib.parse import quote
 
-from crushstore.namespace.model.metadata import HEADER_ATTRIBUTES, POSIX_NAMES, shown_metadata
+from crushstore.namespace.model.file.metadata import HEADER_ATTRIBUTES, POSIX_NAMES, shown_metadata
 from crushstore.namespace.model.records import Details
 from gateway.s3.errors import S3Error
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from crushstore.access import AccessDeniedError, allows
 from crushstore.namespace.data.reader import Reader
-from crushstore.namespace.model.metadata import with_metadata
+from crushstore.namespace.model.file.metadata import with_metadata
 from crushstore.namespace.model.records import ADMIN
 from crushstore.wire.dates import SECOND_NS, iso_seconds
 from gateway.http import Response

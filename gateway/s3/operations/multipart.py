@@ -12,7 +12,7 @@ from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import BucketInfo
 from crushstore.namespace.model.codes import Code
-from crushstore.namespace.model.etags import PART_ETAG, multipart_etag
+from crushstore.namespace.model.file.etags import PART_ETAG, multipart_etag
 from crushstore.namespace.model.records import Details, Part, Upload, Written
 from crushstore.wire.dates import SECOND_NS, iso_seconds
 from gateway.http import Response

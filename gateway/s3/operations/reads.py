@@ -6,7 +6,7 @@ from functools import partial
 from crushstore.access import allows
 from crushstore.namespace.data.reader import Reader
 from crushstore.namespace.model.bucket_records import BucketInfo
-from crushstore.namespace.model.content_types import content_type_of
+from crushstore.namespace.model.file.content_types import content_type_of
 from crushstore.namespace.model.records import Head
 from crushstore.wire.dates import SECOND_NS, http_date
 from gateway.http import Response

@@ -6,11 +6,11 @@ import msgspec
 
 from crushstore.errors import BAD_CALL, MethodError
 from crushstore.namespace.calls.editing import CheckRoom, DropLink, FlushFile, LockFile, ShrinkFile
-from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import END, MAX_RUNS, Content, Runs
-from crushstore.namespace.model.locks import blocking_lock, with_lock
-from crushstore.namespace.model.metadata import still_true
+from crushstore.namespace.model.file.blob_ids import first_revision
+from crushstore.namespace.model.file.content import END, MAX_RUNS, Content, Runs
+from crushstore.namespace.model.file.locks import blocking_lock, with_lock
+from crushstore.namespace.model.file.metadata import still_true
 from crushstore.namespace.model.records import CONTENT_ATTRIBUTES, NULL_VERSION, Details, Head
 from osd.methods.shard import garbage, rules, sealing
 from osd.methods.shard.slot import Caused, Slot, enter

@@ -16,11 +16,11 @@ from crushstore.namespace.calls.files import (
 from crushstore.namespace.calls.folders import ReleaseBlob
 from crushstore.namespace.calls.usage import GetUsage
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.file.metadata import inherited
+from crushstore.namespace.model.file.sealed_body import decode_pieces, reach
 from crushstore.namespace.model.garbage import ChunkRange
-from crushstore.namespace.model.metadata import inherited
 from crushstore.namespace.model.places import Places
 from crushstore.namespace.model.records import Condition, Deleted, Found, Head, Usage, Written
-from crushstore.namespace.model.sealed_body import decode_pieces, reach
 from crushstore.placement.features import Feature
 from osd.methods.dispatch import StoredObject, method
 from osd.methods.shard import garbage, rules, sealing

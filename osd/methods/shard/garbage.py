@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.model.file.blob_ids import first_revision
 from crushstore.namespace.model.garbage import ChunkRange, Entry, decode_entry
 from crushstore.namespace.model.records import Run
 from crushstore.namespace.routing.holds import blob_hold

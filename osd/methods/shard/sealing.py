@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from crushstore.namespace.calls.editing import FlushFile
 from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.content import Content
-from crushstore.namespace.model.edits import BodyPiece
+from crushstore.namespace.model.file.content import Content
+from crushstore.namespace.model.file.edits import BodyPiece
+from crushstore.namespace.model.file.sealed_body import apply_sealed, decode_pieces, encode_pieces
 from crushstore.namespace.model.records import Details, Head, Run, Seal
-from crushstore.namespace.model.sealed_body import apply_sealed, decode_pieces, encode_pieces
 from osd.methods.shard.slot import Slot
 
 

@@ -10,7 +10,7 @@ from crushstore.namespace.calls.files import KeyCall
 from crushstore.namespace.calls.folders import Ticket
 from crushstore.namespace.model.actors import Action, Actor, Cause
 from crushstore.namespace.model.codes import Code, Signal, refusal
-from crushstore.namespace.model.content import Runs, decode_runs
+from crushstore.namespace.model.file.content import Runs, decode_runs
 from crushstore.namespace.model.garbage import Entry, unreferenced
 from crushstore.namespace.model.names import ROOT_ID, twin_of, version_id, version_position, version_sequence
 from crushstore.namespace.model.paths import BENEATH, PAST, folder_of

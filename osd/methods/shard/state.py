@@ -18,7 +18,6 @@ from crushstore.namespace.model.places import Places, stamp_of
 from crushstore.namespace.model.records import Found, Head, Record, Usage
 from crushstore.wire.call import MAX_CALL_BYTES
 from osd.methods.dispatch import CHORE_KEY, StoredObject, method, narrow
-from osd.methods.shard.hints import Hints
 from osd.methods.shard.kinds import (
     BODY,
     FEED,
@@ -32,7 +31,8 @@ from osd.methods.shard.kinds import (
     place_of_record,
 )
 from osd.methods.shard.kinds import encode as encode
-from osd.methods.shard.load import Load
+from osd.methods.shard.memory.hints import Hints
+from osd.methods.shard.memory.load import Load
 from osd.methods.shard.past import Past
 
 CHORE = b"shard"

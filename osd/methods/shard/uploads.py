@@ -7,7 +7,7 @@ import msgspec
 from crushstore.namespace.calls.uploads import AbortUpload, CompleteUpload, CreateUpload, ListParts, PutPart
 from crushstore.namespace.model.bucket_records import key_name_for
 from crushstore.namespace.model.codes import Code, refusal
-from crushstore.namespace.model.etags import multipart_etag
+from crushstore.namespace.model.file.etags import multipart_etag
 from crushstore.namespace.model.garbage import unreferenced
 from crushstore.namespace.model.records import Head, Part, PartListing, Seal, Upload, Usage, Written
 from osd.methods.shard import garbage, rules, sealing

@@ -11,8 +11,8 @@ from crushstore.errors import MethodError, UnavailableError
 from crushstore.namespace.calls.chunks import DeleteChunk
 from crushstore.namespace.calls.claims import DropClaim
 from crushstore.namespace.calls.editing import DropLink
-from crushstore.namespace.model.blob_ids import first_revision
 from crushstore.namespace.model.codes import Code
+from crushstore.namespace.model.file.blob_ids import first_revision
 from crushstore.namespace.model.garbage import Entry, decode_entry
 from crushstore.namespace.model.names import shared_key
 from crushstore.namespace.model.objects import chunk_name, holds_name

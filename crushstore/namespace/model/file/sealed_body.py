@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from crushstore.namespace.model.content import Content
-from crushstore.namespace.model.edits import BodyPiece, Edit
+from crushstore.namespace.model.file.content import Content
+from crushstore.namespace.model.file.edits import BodyPiece, Edit
 
 _decode = msgspec.msgpack.Decoder(list[BodyPiece]).decode
 

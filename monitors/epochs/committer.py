@@ -8,8 +8,8 @@ from crushstore.errors import MethodError, UnavailableError
 from crushstore.placement.cluster_map import ClusterMap, is_partial
 from crushstore.placement.layout import Layout
 from crushstore.wire.map_history import MapHistory
+from monitors.epochs.transition import Proposal, advance, merged
 from monitors.store import MapStore
-from monitors.transition import Proposal, advance, merged
 
 RETRY_SECONDS = 0.5
 MAX_WAITING_CHANGES = 10_000

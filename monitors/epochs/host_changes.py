@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from crushstore.admin import calls
 from crushstore.placement.cluster_map import Address, ClusterMap
 from crushstore.placement.layout import Layout
-from monitors.changes import refuse
-from monitors.transition import Proposal
+from monitors.epochs.changes import refuse
+from monitors.epochs.transition import Proposal
 
 MAX_MONITORS = 7
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import msgspec
 
-from crushstore.namespace.model.edits import Edit
+from crushstore.namespace.model.file.edits import Edit
 from crushstore.namespace.model.records import Details, Found, Head, Page, Run
 
 END = 1 << 63

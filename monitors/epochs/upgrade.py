@@ -7,7 +7,7 @@ from crushstore.admin.status import UPGRADE_ENDING, UPGRADE_WAITS, Problem
 from crushstore.placement.cluster_map import ClusterMap, with_features
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon
-from monitors.transition import Proposal
+from monitors.epochs.transition import Proposal
 
 # Every client watches the map, and finds a monitor again well within this.
 SETTLE_SECONDS = 2.0

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crushstore.placement.cluster_map import ClusterMap
 from crushstore.placement.layout import Layout
-from monitors.balancer import balance
+from monitors.epochs.balancer import balance
 
 FIRST_PG_BITS = 6
 MAX_PG_BITS = 16

@@ -11,9 +11,9 @@ from crushstore.placement.cluster_map import Address, ClusterMap, Fullness, Osd,
 from crushstore.placement.features import KNOWN_FEATURES, Feature, require_feature
 from crushstore.placement.layout import Layout
 from crushstore.wire.osd_reports import Beacon, Boot, ChangeMembers
-from monitors.balancer import balance
+from monitors.epochs.balancer import balance
+from monitors.epochs.transition import Proposal, choose_members, pg_bits_for
 from monitors.packing import FragmentCensus
-from monitors.transition import Proposal, choose_members, pg_bits_for
 
 MAX_COPIES = 8
 MAX_WEIGHT = 1_000_000_000

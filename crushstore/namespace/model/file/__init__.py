@@ -1,0 +1,1 @@
+"""The arithmetic on one file: its bytes, edits, locks and attributes."""

@@ -1,0 +1,1 @@
+"""How one map becomes the next: the changes, the balancer, and storing each epoch."""

@@ -1,0 +1,1 @@
+"""What a shard's primary keeps in memory alone. To forget it is always safe."""
