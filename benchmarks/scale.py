@@ -106,12 +106,15 @@ def led_under(layout):
 
 class Watcher:
     def __init__(self, crowd):
-        self.crowd, self.epoch, self.alive = crowd, 0, True
-        self.connection = crowd.network.connect(MONITOR, self)
-        self.connection.send(Ping(FEATURES))
-        self.connection.send(WatchMap(0))
+        self.crowd, self.epoch, self.alive, self.connection = crowd, 0, True, None
         self.task = asyncio.create_task(self.run())
         crowd.members.append(self)
+
+    def connect(self):
+        self.connection = self.crowd.network.connect(MONITOR, self)
+        self.connections = [self.connection]
+        self.connection.send(Ping(FEATURES))
+        self.connection.send(WatchMap(0))
 
     def received(self, connection, messages):
         for message in messages:
@@ -122,7 +125,8 @@ class Watcher:
                 self.answered(message.number)
 
     def closed(self, connection):
-        self.alive = False
+        if connection in self.connections:
+            self.connection = None
 
     async def run(self):
         await asyncio.sleep(self.crowd.random.random())
@@ -131,6 +135,8 @@ class Watcher:
             await asyncio.sleep(BEACON_SECONDS)
 
     def tick(self):
+        if self.connection is None:
+            self.connect()
         self.connection.send(Ping())
 
 
@@ -138,7 +144,12 @@ class SimulatedOsd(Watcher):
     def __init__(self, crowd, osd):
         super().__init__(crowd)
         self.osd, self.asking, self.filled_at, self.silent = osd, set(), {}, []
-        self.beacons = crowd.network.connect(MONITOR, self)
+
+    def connect(self):
+        super().connect()
+        self.asking.clear()
+        self.beacons = self.crowd.network.connect(MONITOR, self)
+        self.connections.append(self.beacons)
 
     def send(self, connection, number, call):
         arguments = msgspec.Raw(msgspec.msgpack.encode(call))
@@ -177,11 +188,11 @@ class SimulatedOsd(Watcher):
 async def measure(folder, first, monitor, clients):
     crowd = Crowd(folder, Layout(first))
     led_under(crowd.layout)
-    osds = [SimulatedOsd(crowd, osd) for osd in first.osds.values()]
-    for _ in range(clients):
-        Watcher(crowd)
     operator = Client(Environment(crowd.network, "here"), [MONITOR])
     await operator.start(patient=True)
+    for _ in range(clients):
+        Watcher(crowd)
+    osds = [SimulatedOsd(crowd, osd) for osd in first.osds.values()]
 
     def count(state):
         return sum(map(state, crowd.layout.map.osds.values()))
