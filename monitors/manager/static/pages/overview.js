@@ -46,8 +46,8 @@ function figures({ capacity, survives, settings, osds, monitors, epoch, packing 
       "Space, over all copies",
       `${bytes(used)} used`,
       meter(used / (used + free || 1)),
-      soft(`${bytes(free)} free${room === null ? "" : `, enough for ${bytes(room)} of files`}`),
       away > 0 && soft(`${bytes(away)} of it is on OSDs that are down`),
+      soft(`${bytes(free)} free${room === null ? "" : `, enough for ${bytes(room)} of files`}`),
     ),
     figure(
       "Saved by packing",
