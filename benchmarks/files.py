@@ -18,6 +18,12 @@ RCLONE = (
 )
 
 
+def whole_library(scratch: Path) -> Path:
+    """A copy of the standard library, with its tests and compiled files."""
+    left_out = shutil.ignore_patterns("site-packages")
+    return Path(shutil.copytree(sysconfig.get_path("stdlib"), scratch / "library", ignore=left_out))
+
+
 def _rclone(store: Store, *arguments: object) -> None:
     env = {name: value for name, value in store.env.items() if name != "AWS_CA_BUNDLE"}
     output_of(*RCLONE, f"--s3-endpoint={store.env['AWS_ENDPOINT_URL']}", *arguments, env=env)
@@ -29,8 +35,7 @@ def _same(left: Path, right: Path) -> bool:
 
 
 def compare(run: Run) -> Iterator[Row | None]:
-    library, large, back = run.scratch / "library", run.scratch / "large", run.scratch / "back"
-    shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=shutil.ignore_patterns("site-packages"))
+    library, large, back = whole_library(run.scratch), run.scratch / "large", run.scratch / "back"
     large.mkdir()
     with (large / "file").open("wb") as file:
         file.writelines(os.urandom(1 << 20) for _ in range(LARGE_MEBIBYTES))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -27,10 +28,10 @@ from osd.methods.shard.state import HEAD_BYTES
 FILE = b"to be or not to\n" * 256
 SHARD_BYTES_A_FILE = len(FILE) + HEAD_BYTES
 OSDS = 12
-LOW_SPLIT_BYTES = 1 << 20
-SHARD_COUNTS = (16, 32, 64, 128, 256)
+SPREAD_FILE_BYTES = 64 << 10
+SPREAD_FILES = (8 << 30) // SPREAD_FILE_BYTES
 JOB_FILES = 12_000
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 900
 
 
 @asynccontextmanager
@@ -43,12 +44,12 @@ async def _new_bucket(store: Store, shards: int) -> AsyncIterator[Bucket]:
         await namespace.close()
 
 
-async def _fill(bucket: Bucket, numbers: range) -> None:
+async def _fill(bucket: Bucket, numbers: range, data: bytes = FILE) -> None:
     left = iter(numbers)
 
     async def put_some() -> None:
         for number in left:
-            await bucket.put(f"file/{number}", FILE)
+            await bucket.put(f"file/{number}", data)
 
     await asyncio.gather(*(put_some() for _ in range(256)))
 
@@ -77,19 +78,15 @@ async def _require_files(bucket: Bucket, count: int) -> None:
         raise BenchmarkError(f"the bucket lists {found} of its {count} files")
 
 
-async def _spread(store: Store) -> list[Row]:
-    rows, stored = [], 0
-    async with _new_bucket(store, SHARD_COUNTS[0]) as bucket:
-        for shards in SHARD_COUNTS:
-            # Each shard is then three quarters full.
-            files = shards * LOW_SPLIT_BYTES * 3 // 4 // SHARD_BYTES_A_FILE
-            await _fill(bucket, range(stored, files))
-            await _until_split(bucket, shards)
-            stored, sizes = files, await _settled_sizes(bucket)
-            title = f"Fullest of {OSDS} OSDs, with {files:,} files in {len(bucket.info.shards)} shards"
-            rows.append(Row(title, "times the mean", {OURS: [max(sizes) / mean(sizes)]}, False))
-        await _require_files(bucket, stored)
-    return rows
+async def _spread(store: Store) -> Row:
+    async with _new_bucket(store, Tuning().shards) as bucket:
+        await _fill(bucket, range(SPREAD_FILES), os.urandom(SPREAD_FILE_BYTES))
+        sizes = await _settled_sizes(bucket)
+        await bucket.refresh()
+        shards = len(bucket.info.shards)
+        await _require_files(bucket, SPREAD_FILES)
+    title = f"Fullest of {OSDS} OSDs, with {SPREAD_FILES:,} files of 64 KiB in one folder and {shards} shards"
+    return Row(title, "times the mean", {OURS: [max(sizes) / mean(sizes)]}, False)
 
 
 async def _full_split(store: Store) -> list[Row]:
@@ -128,7 +125,7 @@ async def _full_split(store: Store) -> list[Row]:
 
 
 async def _store_text(store: Store) -> None:
-    async with _new_bucket(store, SHARD_COUNTS[0]) as bucket:
+    async with _new_bucket(store, Tuning().shards) as bucket:
         await _fill(bucket, range(JOB_FILES))
 
 
@@ -162,8 +159,7 @@ def compare(run: Run) -> Iterator[Row | None]:
         yield _locality(run, title)
     if run.wants("spread"):
         with run.crushstore("--osds", OSDS) as store:
-            store.output_of(*CRUSHSTORE, "config", "set", "shard_split_bytes", LOW_SPLIT_BYTES)
-            yield from uvloop.run(_spread(store))
+            yield uvloop.run(_spread(store))
     if run.wants("split"):
         with run.crushstore() as store:
             yield from uvloop.run(_full_split(store))

@@ -13,9 +13,9 @@ from functools import partial
 import uvloop
 
 import crushstore
+from benchmarks.files import whole_library
 from benchmarks.harness import CRUSHSTORE, OURS, BenchmarkError, Row, Run, Store, output_of, seconds_of
 from benchmarks.healing import osd_pid
-from benchmarks.mount import python_library
 from benchmarks.namespace import seconds_for
 from benchmarks.s3 import s3load
 from crushstore.host import supervisor
@@ -130,7 +130,7 @@ def compare(run: Run) -> Iterator[Row | None]:
     with ExitStack() as stack:
         near = stack.enter_context(run.crushstore())
         near.output_of(*CRUSHSTORE, "mkdir", "library", "logged", "plain")
-        near.output_of(*CRUSHSTORE, "put", "-r", python_library(run.scratch), "library")
+        near.output_of(*CRUSHSTORE, "put", "-r", whole_library(run.scratch), "library")
         near.output_of(*CRUSHSTORE, "log", "keep", "logged", "1d")
 
         def rate(bucket: str) -> float:
