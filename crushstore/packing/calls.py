@@ -7,8 +7,8 @@ from crushstore.wire.call import Call
 NO_FRAGMENT = "NoFragment"
 
 
-class PutFragment(Call[None]):
-    """Answered once it is synced."""
+class PutFragment(Call[bool]):
+    """Answered once it is synced, with whether clients keep that OSD busy."""
 
     chunk: str
     attempt: int

@@ -193,7 +193,8 @@ class S3Request(Caller):
 
     async def head(self, action: str) -> tuple[Bucket, Head]:
         key, version = self.key, self.version
-        bucket = await self.service.namespace.bucket(self.bucket_name, actor=self.actor)
+        actor = None if self.http.method == "HEAD" else self.actor
+        bucket = await self.service.namespace.bucket(self.bucket_name, actor=actor)
         try:
             head = await bucket.head(key, version)
         except MethodError as error:

@@ -44,7 +44,7 @@ class Holder:
         self._context.when_durable(lambda: None if done.done() else done.set_result(None))
         return done
 
-    def put(self, call: PutFragment) -> asyncio.Future[None]:
+    def put(self, call: PutFragment) -> Awaitable[bool]:
         context = self._context
         if context.rooms.get(context.osd, 1) <= len(call.data):
             raise MethodError(FULL, f"osd.{context.osd} is full")
@@ -53,7 +53,11 @@ class Holder:
         address = fragment_address(call.chunk, call.attempt)
         self._records.write(address, call.data, cold=True)
         self._doubt(address)  # It may have come after it was dropped.
-        return self.durable()
+        return self._is_busy_after(self.durable())
+
+    async def _is_busy_after(self, synced: Awaitable[None]) -> bool:
+        await synced
+        return self._pace.own_clients_busy
 
     def read(self, call: ReadFragment) -> memoryview:
         self._core.requests.count += call.for_client

@@ -19,9 +19,18 @@ class Pace:
         self._began = core.context.monotonic()
         self._count = core.requests.count
         self._was_busy = False
+        self._others_busy_until = float("-inf")
+
+    def note_busy_holder(self) -> None:
+        """One folder's clients keep only its primary busy, yet any OSD's packing sends fragments there."""
+        self._others_busy_until = self._core.context.monotonic() + _LONGEST_REST_SECONDS
 
     @property
     def clients_busy(self) -> bool:
+        return self.own_clients_busy or self._core.context.monotonic() < self._others_busy_until
+
+    @property
+    def own_clients_busy(self) -> bool:
         now, count = self._core.context.monotonic(), self._core.requests.count
         if now >= self._began + _WINDOW_SECONDS:
             self._was_busy = (count - self._count) * _WINDOW_SECONDS >= _BUSY_REQUESTS * (now - self._began)

@@ -17,6 +17,7 @@ from crushstore.packing.schemes import Scheme
 from crushstore.packing.stubs import OUTDATED, BeginPacking, Fragment, ReadCopy, Stub, SwapStub, TakeLoose
 from crushstore.tasks import gather_all
 from osd.methods.stubs import drop_loose
+from osd.packing.pace import Pace
 from osd.packing.tally import Chunk, Led, Tally, packed_chunk
 from osd.packing.targets import Target, Targets
 from osd.replication.context import Context
@@ -27,10 +28,11 @@ _RETRY_SECONDS = 0.1
 class Recoder:
     """Whoever calls it holds the PG's turn."""
 
-    def __init__(self, client: Client, context: Context, targets: Callable[[], Targets]) -> None:
+    def __init__(self, client: Client, context: Context, targets: Callable[[], Targets], pace: Pace) -> None:
         self._client = client
         self._context = context
         self._targets = targets
+        self._pace = pace
         self._slow: dict[int, float] = {}
 
     async def apply(self, led: Led, chunk: Chunk, target: Target, bad: Collection[int] = ()) -> None:
@@ -99,10 +101,12 @@ class Recoder:
 
     async def _write(self, name: str, attempt: int, made: dict[int, Fragment], written: dict[int, Buffer]) -> None:
         await self._client.call(name, BeginPacking(attempt, [each.osd for each in made.values()]))
-        await gather_all(
+        busy = await gather_all(
             self._client.ask_osd(each.osd, PutFragment(name, attempt, each.checksum, memoryview(written[index])))
             for index, each in made.items()
         )
+        if any(busy):
+            self._pace.note_busy_holder()
 
     async def _swap(self, led: Led, chunk: Chunk, call: SwapStub, holds: Callable[[], bool]) -> None:
         """It commits only under a map by which `holds` was true, so only in this term."""

@@ -35,7 +35,7 @@ class Walker:
         self._led: dict[int, Led] = {}
         self._targets: Targets | None = None
         self._recount_at = 0.0
-        self.recoder = Recoder(client, core.context, self.targets)
+        self.recoder = Recoder(client, core.context, self.targets, pace)
 
     def targets(self) -> Targets:
         if self._targets is None or self._targets.map is not self._context.map:

@@ -21,12 +21,13 @@ def place_by_folder(key: bytes) -> int:
 
 
 class Places:
-    __slots__ = ("_hashed_from", "paths", "renamed")
+    __slots__ = ("_hashed_from", "_is_simple", "paths", "renamed")
 
     def __init__(self, info: BucketInfo) -> None:
         self._hashed_from = info.hashed_from
         self.paths = paths_of(info.prefixes)
         self.renamed = bool(info.prefixes)
+        self._is_simple = info.hashed_from is None and not self.renamed
 
     def is_by_folder(self, key: bytes) -> bool:
         """A shared head, whose key begins with a NUL, is in no folder."""
@@ -37,6 +38,8 @@ class Places:
         return place_by_folder(key) if self.is_by_folder(key) else key_hash(key)
 
     def of_path(self, path: bytes) -> int:
+        if self._is_simple and path[0]:
+            return place_by_folder(path)
         return self.of_key(self.paths.stored(path) if self.renamed else path)
 
     def of_folder(self, folder: bytes) -> int:
