@@ -1,6 +1,5 @@
 """The examples that open the manual's pages, run as they are written but for their addresses."""
 
-import json
 import re
 import subprocess
 from pathlib import Path
@@ -77,4 +76,4 @@ def test_a_mirror_and_the_loss_of_the_whole_site(site, new_cluster):
     at(new, examples("operations.md", "## The whole site is lost")[0])
     assert new.run("cat", "lab/os-release").stdout == OS_RELEASE
     at(new, "crushstore mv lab/os-release lab/later && crushstore mirror wait lab --timeout 30")
-    assert [row["key"] for row in json.loads(site.run("ls", "off-site", "--json").stdout)] == ["later"]
+    assert [row["Key"] for row in site.s3().list_objects_v2(Bucket="off-site")["Contents"]] == ["later"]

@@ -95,7 +95,7 @@ def test_files_of_every_size_survive_a_kill_of_everything(own_cluster):
 
 def test_the_manual_runs(own_cluster):
     examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.S)
-    assert len(examples) == 3
+    assert len(examples) == 4
     subprocess.run([sys.executable, "-c", "\n".join(examples)], env=own_cluster.base_env, check=True)
 
 

@@ -61,8 +61,8 @@ def test_another_hosts_crash_is_counted(hosts, busy, scrape_until):
 
 
 def test_the_rules_and_the_manual_name_real_metrics(busy):
-    # This cluster has no problem to report.
-    real = {"crushstore_problems", *re.findall(r"^# TYPE (\w+)", busy, re.MULTILINE)}
+    # This cluster has no problem to report, and no coded chunk.
+    real = {"crushstore_problems", "crushstore_coded_chunks", *re.findall(r"^# TYPE (\w+)", busy, re.MULTILINE)}
     assert set(re.findall(r"crushstore_\w+", RULES.read_text())) <= real
     section = (ROOT / "docs/dashboard.md").read_text().partition("| Metric, after")[2].partition("\n\n")[0]
     named = {name for row in section.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
