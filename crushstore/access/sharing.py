@@ -1,7 +1,7 @@
 """Sharing a bucket or a folder with users and groups, and the buckets that each then sees."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -12,9 +12,12 @@ from crushstore.access.rules import CACHED_BUCKETS, POLICY, TEAM, rules_of
 from crushstore.access.shares import Share, join_policy, split_policy
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.calls.undo import ReviseRemovedBucket
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, User
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import encode_prefix
+from crushstore.namespace.model.objects import REGISTRY
+from crushstore.namespace.undo.bins import removed_buckets
 from crushstore.placement.features import Feature, require_feature
 from crushstore.tasks import gather_all
 
@@ -67,20 +70,21 @@ def _as_folder(prefix: str) -> str:
     return prefix and prefix.removesuffix("/") + "/"
 
 
-async def _change_shares(bucket: Bucket, change: Callable[[list[Share]], list[Share]]) -> None:
-    def changed(settings: BucketSettings) -> BucketSettings:
-        shares, rest = split_policy(settings.documents.get(POLICY), bucket.name)
-        policy = join_policy(change(shares), rest, bucket.name)
-        if policy and len(policy) > MAX_POLICY_BYTES:
-            raise refusal(
-                Code.INVALID_ARGUMENT,
-                f"the policy of {bucket.name} would pass its limit of {MAX_POLICY_BYTES} bytes. "
-                "Share with groups, or share fewer folders of one bucket",
-            )
-        documents = {name: value for name, value in settings.documents.items() if name != POLICY}
-        return replace(settings, documents=documents | {TEAM: b"1"} | ({POLICY: policy} if policy else {}))
+def _with_shares(settings: BucketSettings, bucket: str, change: Callable[[list[Share]], list[Share]]) -> BucketSettings:
+    shares, rest = split_policy(settings.documents.get(POLICY), bucket)
+    policy = join_policy(change(shares), rest, bucket)
+    if policy and len(policy) > MAX_POLICY_BYTES:
+        raise refusal(
+            Code.INVALID_ARGUMENT,
+            f"the policy of {bucket} would pass its limit of {MAX_POLICY_BYTES} bytes. "
+            "Share with groups, or share fewer folders of one bucket",
+        )
+    documents = {name: value for name, value in settings.documents.items() if name != POLICY}
+    return replace(settings, documents=documents | {TEAM: b"1"} | ({POLICY: policy} if policy else {}))
 
-    await bucket.configure(changed, changed_shares)
+
+async def _change_shares(bucket: Bucket, change: Callable[[list[Share]], list[Share]]) -> None:
+    await bucket.configure(lambda settings: _with_shares(settings, bucket.name, change), changed_shares)
 
 
 async def share(namespace: Namespace, bucket: Bucket, prefix: str, name: str, *, write: bool = False) -> None:
@@ -117,9 +121,19 @@ async def revoke(bucket: Bucket, prefix: str, name: str) -> None:
 
 async def remove_group(namespace: Namespace, group: str) -> None:
     """Its shares go first, so that a later group of the same name does not come into them."""
-    for info in await namespace.list_buckets(documents=(POLICY,)):
-        if any(old.group and old.name == group for old in shares_of(info)):
-            await revoke(await namespace.bucket(info.name), "", group)
+
+    def without(shares: Sequence[Share]) -> list[Share]:
+        return [old for old in shares if not (old.group and old.name == group)]
+
+    def is_shared(info: BucketInfo) -> bool:
+        return len(without(shares := shares_of(info))) < len(shares)
+
+    for info in filter(is_shared, await namespace.list_buckets(documents=(POLICY,))):
+        await _change_shares(await namespace.bucket(info.name), without)
+    for removed in await removed_buckets(namespace.session):
+        if is_shared(info := removed.info):
+            info = replace(info, settings=_with_shares(info.settings, info.name, without))
+            await namespace.client.call(REGISTRY, ReviseRemovedBucket(replace(removed, info=info)))
     await namespace.users.leave_group(group, None)
 
 

@@ -9,11 +9,11 @@ from crushstore.mirror import contents, layout, markers
 from crushstore.mirror.copier import require_encryption
 from crushstore.mirror.store.protocol import Listed, Store
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.bucket_records import RESTORED_FROM
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.tree import head_or_none
 from crushstore.tasks import for_each
 
-RESTORED_FROM = "restored-from"  # Among a bucket's documents: the id of the one whose mirror filled it.
 WOULD_DELETE = "WouldDelete"
 _PARALLEL = 64
 

@@ -4,17 +4,15 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from crushstore.errors import DAMAGED, CrushstoreError, MethodError
 from crushstore.mirror import contents, layout, markers
-from crushstore.mirror.adoption import RESTORED_FROM
 from crushstore.mirror.layout import Label
 from crushstore.mirror.store.protocol import Listed, RefusedError, Store, Stored
 from crushstore.mirror.store.s3 import open_store
 from crushstore.mirror.target import Target
 from crushstore.namespace.api import Namespace
 from crushstore.namespace.bucket import Bucket
+from crushstore.namespace.model.bucket_records import as_successor
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.file.etags import PART_ETAG
 from crushstore.namespace.model.records import ADMIN, IF_ABSENT, Change
@@ -52,8 +50,7 @@ async def restore(namespace: Namespace, target: Target, name: str, advance: Adva
         done = await _Restore(bucket, store, advance or (lambda _: None)).run()
     done.complete = marker.complete if marker else None
     if marker and not done.failures:
-        origin = {RESTORED_FROM: str(marker.id).encode()}
-        await bucket.configure(lambda settings: replace(settings, documents=settings.documents | origin))
+        await bucket.configure(lambda settings: as_successor(settings, marker.id))
     return done
 
 

@@ -12,6 +12,7 @@ from crushstore.access.rules import OWNERSHIP, POLICY, PUBLIC_ACCESS_BLOCK, TEAM
 from crushstore.access.sharing import buckets_of, changed_shares, folders_of, read_policy, refuse_if_public
 from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot
 from crushstore.namespace.model.records import Head, Usage
+from crushstore.namespace.moves.buckets import refuse_with_log
 from crushstore.remote import asks
 from crushstore.visits import views
 from crushstore.visits.checks import check_lifecycle
@@ -142,6 +143,7 @@ async def configure(visit: Visit, ask: asks.Configure) -> tuple[bool, BucketInfo
 async def remove_bucket(visit: Visit, ask: asks.RemoveBucket) -> None:
     permit = await visit.permit(ask.bucket, fresh=True)
     await permit.require(to_do("s3:DeleteBucket"))
+    refuse_with_log(permit.bucket.info)
     await permit.bucket.remove()
 
 

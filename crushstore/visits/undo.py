@@ -9,7 +9,7 @@ from crushstore.access.needs import Need, Permit, to_do_under, to_own, to_restor
 from crushstore.access.sharing import folders_of
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot, as_successor
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.trash import Erased, RemovedBucket, TrashRow
 from crushstore.namespace.routing.session import Table
@@ -62,7 +62,7 @@ async def list_removed_buckets(visit: Visit, ask: asks.ListRemovedBuckets) -> li
 async def restore_bucket(visit: Visit, ask: asks.RestoreBucket) -> BucketInfo:
     check_may_make_buckets(visit.caller)
     info = await _last_removed(visit, ask.bucket)
-    await visit.namespace.create_bucket(info.name, owner=info.owner, settings=info.settings)
+    await visit.namespace.create_bucket(info.name, owner=info.owner, settings=as_successor(info.settings, info.id))
     return bucket_shown(visit, await visit.permit(info.name))
 
 

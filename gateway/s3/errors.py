@@ -41,6 +41,7 @@ STATUSES = {code: status for status, codes in _CODES_BY_STATUS.items() for code 
 _RENAMED: dict[str, str] = {
     Code.BUCKET_EXISTS: "BucketAlreadyExists",
     Code.NO_SUCH_SNAPSHOT: "NoSuchBucket",
+    Code.ACCESS_DENIED: "AccessDenied",
     Code.READ_ONLY: "AccessDenied",
     Code.INVALID_KEY: "InvalidArgument",
     Code.KEY_TOO_LONG: "KeyTooLongError",

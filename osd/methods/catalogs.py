@@ -11,7 +11,7 @@ from crushstore.namespace.calls.catalogs import (
     RestoreBucket,
 )
 from crushstore.namespace.calls.moves import Verdict
-from crushstore.namespace.calls.undo import ForgetRemovedBucket, ListRemovedBuckets
+from crushstore.namespace.calls.undo import ForgetRemovedBucket, ListRemovedBuckets, ReviseRemovedBucket
 from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.places import merged
@@ -67,6 +67,12 @@ def list_removed_buckets(registry: StoredObject, call: ListRemovedBuckets) -> tu
     values = (registry.get(record) for record, _ in rows if call.name in ("", record[17:].decode()))
     removed = [msgspec.msgpack.decode(value, type=RemovedBucket) for value in values if value]
     return removed, rows[-1][0] + b"\0" if len(rows) == _PAGE else None
+
+
+@method
+def revise_removed_bucket(registry: StoredObject, call: ReviseRemovedBucket) -> None:
+    if registry.get(record := _removed_record(call.removed)):
+        registry.put(record, _encode(call.removed))
 
 
 @method

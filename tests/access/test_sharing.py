@@ -95,6 +95,19 @@ def test_leaving_a_group_ends_its_shares(cluster, store, bucket, member):
     assert {"name": team, "users": []} in cluster.json("group", "list")
 
 
+def test_a_removed_bucket_does_not_keep_a_removed_groups_share(cluster, store, bucket, member):
+    (stays, old), (name, new), team = member(), member(), f"team-{bucket}"
+    store.bucket(bucket).put("file", b"x")
+    store.users.join_group(team, [])
+    for each in team, stays:
+        cluster.run("share", bucket, "--with", each)
+    cluster.run("rm", "-r", bucket)
+    cluster.run("group", "remove", team)
+    store.users.join_group(team, [name])
+    cluster.run("trash", "restore", bucket)
+    assert can_read(old, bucket, "file") and not can_read(new, bucket, "file")
+
+
 def test_a_narrow_key(cluster, store, bucket):
     for key in "in/a", "inner/b":
         store.bucket(bucket).put(key, b"x")

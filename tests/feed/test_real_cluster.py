@@ -76,6 +76,15 @@ def test_a_long_log_comes_in_the_order_of_time(cluster, bucket):
     assert [row.time_ns for row in rows] == sorted(row.time_ns for row in rows)
 
 
+def test_no_key_erases_the_log_by_removing_the_bucket(cluster, bucket, tmp_path):
+    cluster.run("log", "keep", bucket, "1d")
+    with pytest.raises(ClientError, match="keeps a log"):
+        cluster.s3().delete_bucket(Bucket=bucket)
+    cluster.run("login", cluster.endpoint, "--dir", tmp_path / "login", env=cluster.env)
+    assert "keeps a log" in cluster.fails("rm", "-r", bucket, "--dir", tmp_path / "login")
+    cluster.run("rm", "-r", bucket)
+
+
 def test_configurations_that_are_refused(cluster, bucket):
     s3 = cluster.s3()
     assert "QueueConfigurations" not in s3.get_bucket_notification_configuration(Bucket=bucket)

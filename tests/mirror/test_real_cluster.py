@@ -89,6 +89,16 @@ def test_everything_comes_back_on_another_cluster(cluster, bucket, far, new_clus
     fresh.run("mirror", "wait", "back", "--timeout", 20)
 
 
+def test_a_bucket_from_the_trash_takes_its_mirror_again(cluster, bucket, far):
+    cluster.run("put", "/etc/os-release", bucket)
+    for _ in range(2):
+        mirror(cluster, far, "add", bucket, f"{far.endpoint}/{bucket}")
+        cluster.run("mirror", "wait", bucket, "--timeout", 20)
+        assert [*survey(far, bucket)] == ["os-release"]
+        cluster.run("rm", "-r", bucket)
+        cluster.run("trash", "restore", bucket)
+
+
 def test_refusals(cluster, bucket, far):
     address = f"{far.endpoint}/{bucket}"
     assert "loop" in mirror(cluster, cluster, "add", bucket, f"{cluster.endpoint}/{bucket}", fails=True)

@@ -38,6 +38,14 @@ class ListRemovedBuckets(Call[tuple[list[RemovedBucket], bytes | None]]):
     start: bytes
 
 
+class ReviseRemovedBucket(Call[None]):
+    """Change what it would be restored with, unless it has been forgotten."""
+
+    effect = "free"
+    idempotent = True
+    removed: RemovedBucket
+
+
 class ForgetRemovedBucket(Call[None]):
     effect = "free"
     idempotent = True

@@ -11,6 +11,7 @@ from crushstore.namespace.model.records import Details, FrozenRecord
 FORMAT = 1
 NOTIFY = "notify/"  # What the name of a consumer that sends events to a webhook begins with.
 TAGS_DOCUMENT = "tags"
+RESTORED_FROM = "restored-from"  # The document with the id of the bucket that this one was restored from.
 
 
 class LifecycleRule(FrozenRecord, frozen=True):
@@ -70,6 +71,11 @@ class BucketSettings(FrozenRecord, frozen=True):
 def key_name_for(details: Details, settings: BucketSettings) -> str | None:
     """The key for a file's new bytes, if they need one. What a customer's key has sealed does not."""
     return details.seal.key if details.seal else None if details.encrypted else settings.encryption
+
+
+def as_successor(settings: BucketSettings, bucket_id: int) -> BucketSettings:
+    """For a bucket that is restored from that one, and so may take over its mirror."""
+    return replace(settings, documents=settings.documents | {RESTORED_FROM: str(bucket_id).encode()})
 
 
 class Snapshot(FrozenRecord, frozen=True):

@@ -119,6 +119,15 @@ def refuse_with_snapshots(info: BucketInfo) -> None:
         )
 
 
+def refuse_with_log(info: BucketInfo) -> None:
+    """For whoever comes with a key. The log would go with the bucket, and only a host may erase it."""
+    if info.settings.log_seconds:
+        raise refusal(
+            Code.ACCESS_DENIED,
+            f"Access denied: {info.name} keeps a log, so only a host of the cluster can remove it.",
+        )
+
+
 async def remove_bucket(route: Route) -> None:
     client = route.client
 

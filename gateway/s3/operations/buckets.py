@@ -12,6 +12,7 @@ from crushstore.errors import MethodError
 from crushstore.host.config import REGION
 from crushstore.namespace.model.bucket_records import TAGS_DOCUMENT, BucketInfo, BucketSettings, User
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.moves.buckets import refuse_with_log
 from crushstore.wire.dates import SECOND_NS, iso_seconds
 from crushstore.wire.signing import BUCKET_ID_HEADER
 from gateway.http import Response
@@ -130,7 +131,9 @@ async def head_bucket(request: S3Request) -> Response:
 
 
 async def delete_bucket(request: S3Request) -> Response:
-    await (await request.settled_bucket("s3:DeleteBucket")).remove()
+    bucket = await request.settled_bucket("s3:DeleteBucket")
+    refuse_with_log(bucket.info)
+    await bucket.remove()
     return Response(204)
 
 

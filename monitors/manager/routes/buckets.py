@@ -13,6 +13,7 @@ from crushstore.namespace import tree
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.model.bucket_records import BucketInfo, Schedule, User
 from crushstore.namespace.model.codes import Code, refusal
+from crushstore.namespace.moves.buckets import refuse_with_log
 from monitors.manager.callers import OwnBucket, OwnNamespace, TheCaller, TheNamespace, manager_of, origin_of
 from monitors.manager.replies import Body, Count, reply, returns
 from monitors.manager.state import BUCKETS_AT_ONCE, BucketRow, describe
@@ -116,6 +117,8 @@ async def remove_bucket(namespace: OwnNamespace, found: OwnBucket, with_files: b
         # Otherwise the files would go, and only then the bucket be refused.
         if namespace.logged_in_as not in (None, found.info.owner):
             raise refusal(Code.ACCESS_DENIED, f"Access denied: only its owner removes {found.name} with its files.")
+        if namespace.logged_in_as:
+            refuse_with_log(found.info)
         if await found.snapshots.list():
             raise refusal(Code.BUCKET_NOT_EMPTY, f"{found.name} has snapshots. Remove them first")
         await tree.remove_tree(found, "", versions=found.info.settings.versioning != "off")

@@ -1,1 +1,1 @@
-"""The methods of a bucket's shard. `state` lists its records."""
+"""The methods of a bucket's shard. `kinds` lists its records."""

@@ -1,4 +1,7 @@
-"""The kinds of record in a shard. A new kind is a row of `KINDS`, which splits and a bucket's removal go by."""
+"""The kinds of record in a shard.
+
+A new kind is a row of `KINDS`, which splits and a bucket's removal go by. Write one only once its `Feature` is on.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
