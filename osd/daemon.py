@@ -259,7 +259,7 @@ class Daemon:
         self._used_bytes = self.records.used_bytes()
         # Free pages are reused anyway, and moving others to give them back slows clients.
         if not self._context.clients_busy or space.fullness(self._space) != "ok":
-            self.records.database.shrink()
+            self.records.database.shrink(self._environment.monotonic)
         if self._sweeping is None and self.records.files.trash():
             self._trash_due = True
             self._context.when_durable(lambda: None)

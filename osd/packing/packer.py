@@ -192,5 +192,5 @@ class Packer:
             await asyncio.sleep(_FREEING_SECONDS)
         more = True
         while more:
-            more = await self._inside(records.database.release_space)
+            more = await self._inside(lambda: records.database.release_space(self._context.monotonic))
             await (await self._inside(self.holder.durable))

@@ -15,6 +15,8 @@ STORE_FORMAT = 1
 _CHECKPOINT_PAGES = 2500
 _SPARE_PAGES = 512
 _VACUUM_PAGES = 2000
+_VACUUM_STEP_PAGES = 16
+_VACUUM_SECONDS = 0.1
 
 # A record's body is its value if that is short, else a positive id in `bodies` or the negated number of a file.
 # A value in `bodies` that is shorter than its record's size is a zstd frame.
@@ -125,19 +127,24 @@ class Database:
         self._connection.wal_checkpoint(mode=self._next_checkpoint)
         self.checkpoint_due, self._next_checkpoint = False, apsw.SQLITE_CHECKPOINT_PASSIVE
 
-    def shrink(self) -> None:
+    def shrink(self, monotonic: Callable[[], float]) -> None:
         """Give some free pages back to the filesystem, if many are free."""
         if self.one("PRAGMA freelist_count") > _SPARE_PAGES + self.one("PRAGMA page_count") // 50:
-            self._vacuum()
+            self._vacuum(monotonic)
 
-    def _vacuum(self) -> None:
+    def _vacuum(self, monotonic: Callable[[], float]) -> None:
+        """SQLite may search its whole free list for each page, so with gigabytes free a fixed number takes seconds."""
         self._begin()
-        self.execute(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})").fetchall()
+        until = monotonic() + _VACUUM_SECONDS
+        for _ in range(_VACUUM_PAGES // _VACUUM_STEP_PAGES):
+            self.execute(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})").fetchall()
+            if monotonic() > until:
+                break
         self.checkpoint_due = True  # Only a checkpoint cuts the file.
 
-    def release_space(self) -> bool:
+    def release_space(self, monotonic: Callable[[], float]) -> bool:
         """Give free pages and the log's room back to the filesystem at the next commit. True if more are free."""
-        self._vacuum()
+        self._vacuum(monotonic)
         self._next_checkpoint = apsw.SQLITE_CHECKPOINT_TRUNCATE
         return bool(self.one("PRAGMA freelist_count"))
 

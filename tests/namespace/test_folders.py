@@ -6,6 +6,7 @@ import itertools
 import random
 from collections import Counter
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -19,7 +20,7 @@ from crushstore.namespace.routing.tuning import Tuning
 from crushstore.placement.hashing import object_hash, pg_of
 from osd.methods.shard import state
 from osd.methods.shard.chores import survey
-from osd.methods.shard.memory import load
+from osd.methods.shard.memory import load, watch
 from tests.guards import noticed_by
 from tests.namespace.rig import TINY, contents, play, refusal_of
 from tests.namespace.scenarios import BIG, FILES, RENAMED, fill
@@ -190,6 +191,31 @@ def test_a_huge_folder_spreads_over_every_pg_and_disturbs_no_other_shard(monkeyp
 
     monkeypatch.setattr(state, "SPREAD_BYTES", 30_000)
     play(scenario)
+
+
+async def a_split_keeps_up_with_a_flood(rig, _):
+    bucket = await rig.namespace(Tuning(shards=1)).create_bucket("flood")
+    rig.configure(shard_split_bytes=50_000)
+    numbers = itertools.count()
+
+    async def write():
+        while len(bucket.info.shards) == 1:
+            number = next(numbers)
+            assert number < 3000
+            await bucket.put(f"folder/{number}", bytes(2000))
+            await asyncio.sleep(0.05)
+
+    with mock.patch.object(watch, "LEAD_BYTES", 10_000):
+        await asyncio.gather(*(write() for _ in range(32)))
+
+
+def test_a_split_keeps_up_with_a_flood():
+    play(a_split_keeps_up_with_a_flood)
+
+
+@noticed_by(play, a_split_keeps_up_with_a_flood)
+def test_writers_outrun_a_split(patch):
+    patch.set(watch.Watch, "keep_pace", lambda *arguments: None)
 
 
 def test_a_folder_that_is_busy_with_reads_is_split(monkeypatch):

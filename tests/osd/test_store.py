@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import random
 import shutil
@@ -216,8 +217,10 @@ def test_deleting_gives_space_back_to_the_filesystem(store):
     full = size()
     for number in range(4000):
         store.records.write(AT + b"%d" % number, None)
+    store.records.database.shrink(itertools.count().__next__)  # By this clock each step takes a second.
+    assert 0.98 * full < size() < 1.001 * full
     for _ in range(5):
-        store.records.database.shrink()
+        store.records.database.shrink(lambda: 0)
     assert size() < full / 5
 
 

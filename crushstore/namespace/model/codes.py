@@ -59,6 +59,7 @@ class Signal(StrEnum):
     LINKED = "Linked"  # `detail` is the name's head, which points to a shared one.
     UNHINTED = "Unhinted"  # `detail` is a `Ticket`.
     BUSY = "Busy"  # `detail` is the shard, whose chore should be woken to split it.
+    OUTRUNS_SPLIT = "OutrunsSplit"  # The shard is being written faster than its split copies.
     UNSETTLED = "Unsettled"  # Background work must end before the shard is converted.
     MOVE_OVER = "MoveOver"
 

@@ -90,6 +90,8 @@ def check_put(slot: Slot, head: Head, condition: Condition | None, paid_bytes: i
 @shard_method
 def put_file(shard: Shard, call: PutFile) -> Written:
     slot = enter(shard, call)
+    if shard.watch and shard.by_folder:  # Release 0.1.0 knows no such signal.
+        shard.watch.keep_pace(int.from_bytes(slot.suffix), len(call.body), shard.stored.serving_seconds)
     size = call.run.length if call.run else len(call.body)
     if call.details.seal:
         size = size if call.run else reach(decode_pieces(call.body))

@@ -3,7 +3,6 @@
 import copy
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass, field
 from typing import Any, Literal, cast, get_type_hints
 
 import msgspec
@@ -33,6 +32,7 @@ from osd.methods.shard.kinds import (
 from osd.methods.shard.kinds import encode as encode
 from osd.methods.shard.memory.hints import Hints
 from osd.methods.shard.memory.load import Load
+from osd.methods.shard.memory.watch import Watch
 from osd.methods.shard.past import Past
 
 CHORE = b"shard"
@@ -57,16 +57,6 @@ class State(Record):
 class Ledger(Record):
     sequence: int = 0  # The last number given to a version, a body or a garbage entry.
     usage: Usage = msgspec.field(default_factory=Usage)
-
-
-@dataclass
-class Watch:
-    """The records that changed while the shard's upper half is being copied."""
-
-    move: MoveId
-    name: str
-    low: int
-    changed: list[bytes] = field(default_factory=list)
 
 
 def past(prefix: bytes) -> bytes:

@@ -13,6 +13,7 @@ from crushstore.namespace.model.codes import Code
 from crushstore.namespace.routing.tuning import Tuning
 from crushstore.namespace.undo.trash import MAX_KEEP_SECONDS
 from osd.methods.shard.chores import survey, tending
+from osd.methods.shard.memory import watch
 from osd.methods.shard.state import RESTING_CHORE
 from osd.store.address import name_and_key
 from tests.simulator.audit import eventually
@@ -48,6 +49,7 @@ class BucketWorkload(Workload):
         # Longer than any step of a clock.
         self.trash_seconds = options.get("trash_seconds", choice((0, MAX_KEEP_SECONDS)))
         self.patches.enter_context(mock.patch.object(survey, "LATE_DELAYS", _LATE_DELAYS))
+        self.patches.enter_context(mock.patch.object(watch, "LEAD_BYTES", 0))
         self.gentle = set(cluster.plan.faults) <= set(GENTLE_FAULTS) and cluster.plan.settings.garbage_delay_seconds > 1
         self.patches.enter_context(mock.patch.object(tending, "TUNING", self.tuning))
         self._cancellations = 0

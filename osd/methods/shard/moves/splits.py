@@ -8,7 +8,8 @@ from crushstore.namespace.model.codes import Signal, refusal
 from crushstore.namespace.model.paths import PAST
 from crushstore.namespace.model.records import Usage
 from osd.methods.shard.kinds import place_of_record
-from osd.methods.shard.state import Shard, Watch, shard_method
+from osd.methods.shard.memory.watch import Watch
+from osd.methods.shard.state import Shard, shard_method
 
 _BATCH_BYTES = 1 << 20
 _SAMPLED_ROWS = 1024
@@ -70,6 +71,7 @@ def export_records(shard: Shard, call: ExportRecords) -> Records:
         if watch.low <= (place_of_record(shard.places, key) or 0) < shard.high:
             value = records[key] = shard.stored.get(key)
             size += len(key) + len(value or b"")
+    watch.note_copied(size, shard.stored.serving_seconds, has_caught_up=not keys)
     rest = keys[done - 1] + b"\0" if keys else None
     inherited = shard.state.folder_moves, shard.state.long_keys
     return Records(list(records.items()), rest, call.position + done, shard.ledger.sequence, inherited)
