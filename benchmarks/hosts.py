@@ -65,10 +65,10 @@ async def _osds(bucket: Bucket) -> list[OsdStatus]:
 
 
 async def _settled_sizes(bucket: Bucket) -> list[int]:
-    """The bytes on each OSD, once the old shards have dropped what they handed over."""
+    """The bytes on each OSD, to 4 MiB, once the old shards have dropped what they handed over."""
     sizes: list[int] = []
-    while sizes != (sizes := [osd.used_bytes for osd in await _osds(bucket)]):
-        await asyncio.sleep(3)
+    while sizes != (sizes := [osd.used_bytes >> 22 << 22 for osd in await _osds(bucket)]):
+        await asyncio.sleep(5)
     return sizes
 
 
