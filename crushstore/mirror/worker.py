@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crushstore.errors import CrushstoreError
 from crushstore.feed.jobs import Job
 from crushstore.mirror import layout, markers
-from crushstore.mirror.state import BENEATH, State, decode_state
+from crushstore.mirror.state import BENEATH, DOUBT_SECONDS, State, decode_state
 from crushstore.mirror.store.protocol import Store
 from crushstore.mirror.store.s3 import open_store
 from crushstore.mirror.syncing import TRANSFERS, Syncer
@@ -125,7 +125,8 @@ class Worker:
         """At some of the doubted keys, so that new changes need not wait long, and at the files that are left out."""
         state, syncer, monotonic = self._state, self._syncer, self._environment.monotonic
         now = self._environment.time_ns() // 10**9
-        due = {key: times for key, times in state.doubted.items() if times[0] <= now}
+        # Another host's clock may have set these times, or this one's before it stepped.
+        due = {key: times for key, times in state.doubted.items() if not 0 < times[0] - now <= DOUBT_SECONDS[-1]}
         some = next(batched(due, 4 * TRANSFERS, strict=False), ())
         await syncer.sync({key: True for key in some if not key.endswith(BENEATH)})
         for folder in (key.removesuffix(BENEATH) for key in some if key.endswith(BENEATH)):
@@ -133,7 +134,7 @@ class Worker:
                 pass
         for key in some:
             if state.doubted[key] == due[key]:
-                state.doubted[key] = tuple(time for time in due[key] if time > now)
+                state.doubted[key] = tuple(now + time - due[key][0] for time in due[key][1:])
         state.doubted = {key: times for key, times in state.doubted.items() if times} if some else state.doubted
         if state.left_out and (began := monotonic()) >= self._retry_at:
             await syncer.sync(dict.fromkeys(state.left_out, True))

@@ -56,6 +56,7 @@ class BucketLoss(msgspec.Struct):
     unread_fraction: float = 0  # In shards that exist, but do not serve just now.
     files_seen: int = 0
     damaged: list[DamagedFile] = []
+    by_folder: bool = False  # A folder's names lie together, so the fractions are of folders, and say little of files.
 
 
 class LossReport(msgspec.Struct):
@@ -183,7 +184,7 @@ class Losses:
         return DamagedFile(key, version, head.size, lost_bytes) if lost_bytes else None
 
     async def _bucket_loss(self, info: BucketInfo) -> BucketLoss:
-        bucket, loss = Bucket(self._namespace.session, Table(info)), BucketLoss(info.name)
+        bucket, loss = Bucket(self._namespace.session, Table(info)), BucketLoss(info.name, by_folder=info.by_folder)
         for low, shard in zip(info.shards, shard_names(info), strict=True):
             fraction = (shard_end(info, low) - low) / HASHES
             try:

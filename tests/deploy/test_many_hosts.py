@@ -105,7 +105,8 @@ def test_growing_spreads_every_pg_as_widely_as_it_can_go(growth):
 
 def test_word_count_reads_its_bytes_locally(hosts, tmp_path):
     for number in range(400):
-        (tmp_path / str(number)).write_text("to be or not to be\n" * 50)
+        (folder := tmp_path / str(number % 100)).mkdir(exist_ok=True)
+        (folder / str(number)).write_text("to be or not to be\n" * 50)
     bucket = hosts[1].new_bucket()
     hosts[1].run("put", "-r", tmp_path, f"{bucket}/in")
     steps = "--mapper", "tr ' ' '\\n'", "--reducer", "uniq -c", "--workers", 1

@@ -108,7 +108,7 @@ def test_tasks_go_to_the_hosts_that_hold_their_data(new_cluster):
     first.wait()
     fs = fsspec.filesystem("crush", directory=first.directory)
     fs.mkdir("books")
-    fs.pipe({f"books/in/{number}": b"word\n" * 20 for number in range(600)})
+    fs.pipe({f"books/in/{number % 60}/{number}": b"word\n" * 20 for number in range(600)})
     report = first.json(*arguments("books", "cat", "--reducer", "uniq -c", "--workers", 1))
     assert fs.cat("books/out/part-00000").split() == [b"12000", b"word"]
     assert {"b", "c"} & set(report["hosts"])

@@ -140,12 +140,16 @@ def test_recover_brings_back_everything_from_the_disks(new_cluster, files, tmp_p
 def test_a_loss_is_reported_and_accepted(new_cluster, files, tmp_path):
     cluster = new_cluster("--no-gateway")
     cluster.run("config", "set", "copies", 1)
-    cluster.run("mkdir", "data")
+    cluster.wait()
+    while True:
+        cluster.run("mkdir", "data")
+        (dead,), (has_names,) = (step["osds"] for step in cluster.json("locate", "data/files/x")["steps"])
+        if has_names != dead:
+            break
+        cluster.run("rm", "-r", "data")
     cluster.run("put", "-r", files, "data/files")
     cluster.run("image", "create", "disk", "1G")
-    cluster.wait()
     assert cluster.json("lost")["pgs"] == []
-    (dead,) = cluster.json("locate", "data/x")["steps"][0]["osds"]
     cluster.run("osd", "stop", dead)
 
     assert cluster.status()["health"] == "error"

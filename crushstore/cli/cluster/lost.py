@@ -34,7 +34,10 @@ async def _report(client: Client, losses: Losses) -> LossReport:
 
 def _bucket_lines(bucket: BucketLoss) -> list[str]:
     lines = [f"\nbucket {bucket.name}:"]
-    if bucket.lost_fraction:
+    if bucket.lost_fraction and bucket.by_folder:
+        lines.append(f"  {bucket.lost_fraction:.0%} of its shards' range is gone, with every name in the folders there")
+        lines.append(f"  {counted(bucket.files_seen, 'file')} could be listed. How many are gone cannot be told")
+    elif bucket.lost_fraction:
         seen = 1 - bucket.lost_fraction - bucket.unread_fraction
         guess = f", about {counted(round(bucket.files_seen * bucket.lost_fraction / seen), 'file')}" if seen else ""
         lines.append(f"  {bucket.lost_fraction:.0%} of its keys are gone with their names{guess}")

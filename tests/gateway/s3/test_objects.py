@@ -117,7 +117,7 @@ def test_a_strange_query_never_falls_through(s3, raw, bucket, query):
 
 
 def test_what_is_missing_is_refused(s3, raw, bucket):
-    for target in "?website", "?notification", "?replication", "/key?torrent":
+    for target in "?website", "?logging", "?replication", "/key?torrent":
         assert raw("GET", f"/{bucket}{target}").code == "NotImplemented"
     for option in {"WebsiteRedirectLocation": "/x"}, {"WriteOffsetBytes": 0}:
         with refused("NotImplemented"):
