@@ -26,7 +26,7 @@ from crushstore.namespace.routing.tuning import Tuning
 from osd.methods.shard.state import HEAD_BYTES
 
 FILE = b"to be or not to\n" * 256
-SHARD_BYTES_A_FILE = len(FILE) + HEAD_BYTES
+SPLIT_FILE = 8 * FILE  # Smaller ones arrive so fast that the shard is split for being busy.
 OSDS = 12
 SPREAD_FILE_BYTES = 64 << 10
 SPREAD_FILES = (8 << 30) // SPREAD_FILE_BYTES
@@ -91,15 +91,18 @@ async def _spread(store: Store) -> Row:
 
 async def _full_split(store: Store) -> list[Row]:
     async with _new_bucket(store, 1) as bucket:
-        limit = bucket.client.map.settings.shard_split_bytes // SHARD_BYTES_A_FILE
-        await _fill(bucket, range(limit - 2000))
+        limit = bucket.client.map.settings.shard_split_bytes // (len(SPLIT_FILE) + HEAD_BYTES)
+        await _fill(bucket, range(limit - 2000), SPLIT_FILE)
         osds = [each.pid for each in await supervisor.daemons(find(store.directory)) if "osd" in each.name]
         peak_before = max(map(peak_megabytes, osds))
         size_before = max(await _settled_sizes(bucket))
         with CheckedLoad(store.env, "files", large_share=0) as load:
             await asyncio.sleep(3)
             usual_rate = sum(load.done) / 3
-            await _fill(bucket, range(limit - 2000, limit))
+            await bucket.refresh()
+            if len(bucket.info.shards) > 1:
+                raise BenchmarkError("the shard was split before it was full")
+            await _fill(bucket, range(limit - 2000, limit), SPLIT_FILE)
             began, done, load.longest_seconds = time.monotonic(), sum(load.done), 0
             await _until_split(bucket, 2)
             seconds = time.monotonic() - began

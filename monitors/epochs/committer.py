@@ -13,6 +13,9 @@ from monitors.store import MapStore
 
 RETRY_SECONDS = 0.5
 MAX_WAITING_CHANGES = 10_000
+# Every OSD and client works on each epoch, so in a large cluster changes wait to share one.
+_MANY_OSDS = 50
+_REST_SECONDS_FOR_EACH_OSD = 0.0005
 
 # It may run several times, each on the map that it would then replace.
 Change = Callable[[Layout], Proposal]
@@ -57,7 +60,7 @@ class Committer:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            batch, self._waiting = self._waiting, []
+            batch, self._waiting, epoch = self._waiting, [], self.layout.map.epoch
             try:
                 refusals = await self._store([(change, kind) for change, kind, _ in batch])
             except UnavailableError as error:
@@ -70,6 +73,8 @@ class Committer:
                     done.set_result(self.layout.map.epoch)
                 else:
                     done.set_exception(refusal)
+            if (osds := len(self.layout.map.osds)) >= _MANY_OSDS and self.layout.map.epoch != epoch:
+                await asyncio.sleep(osds * _REST_SECONDS_FOR_EACH_OSD)
 
     async def _store(self, changes: list[tuple[Change, object]]) -> list[MethodError | None]:
         steps: dict[object, dict[int, Change]] = {}
