@@ -91,6 +91,7 @@ async def _spread(store: Store) -> Row:
 
 async def _full_split(store: Store) -> list[Row]:
     async with _new_bucket(store, 1) as bucket:
+        await bucket.trash.keep(0)  # It would grow with the load, and hide the end of the split.
         limit = bucket.client.map.settings.shard_split_bytes // (len(SPLIT_FILE) + HEAD_BYTES)
         await _fill(bucket, range(limit - 2000), SPLIT_FILE)
         osds = [each.pid for each in await supervisor.daemons(find(store.directory)) if "osd" in each.name]
