@@ -21,7 +21,7 @@ READS: list[Case] = [
     ("4 KiB random read, depth 1", "randread", "4k", 1, 1.5),
     ("1 MiB sequential read, depth 8", "read", "1m", 8, 1),
 ]
-SEQUENTIAL_WRITE: Case = ("1 MiB sequential write, depth 8", "write", "1m", 8, 1)
+SEQUENTIAL_WRITE: Case = ("1 MiB sequential write, depth 8", "write", "1m", 8, 1.5)
 RANDOM_WRITES: list[Case] = [
     ("4 KiB random write, depth 32", "randwrite", "4k", 32, 2),
     ("4 KiB random write, depth 1", "randwrite", "4k", 1, 1.5),
