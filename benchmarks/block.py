@@ -26,7 +26,9 @@ RANDOM_WRITES: list[Case] = [
     ("4 KiB random write, depth 32", "randwrite", "4k", 32, 2),
     ("4 KiB random write, depth 1", "randwrite", "4k", 1, 1.5),
 ]
-AGED_READS: list[Case] = [(f"{case[0]}, after random writes", *case[1:4], case[4] / 2) for case in READS]
+AGED_READS: list[Case] = [
+    (f"{case[0]}, after random writes", *case[1:4], target) for case, target in zip(READS, (1, 0.75, 1.5), strict=True)
+]
 
 
 @contextmanager
