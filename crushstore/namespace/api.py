@@ -7,13 +7,13 @@ from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
 from crushstore.namespace.calls.catalogs import ListBuckets
 from crushstore.namespace.model.actors import Actor
-from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, as_successor
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.names import split_snapshot
 from crushstore.namespace.model.objects import REGISTRY
 from crushstore.namespace.model.records import ADMIN
 from crushstore.namespace.model.trash import RemovedBucket
-from crushstore.namespace.moves.buckets import create_bucket
+from crushstore.namespace.moves.buckets import create_bucket, remake_bucket
 from crushstore.namespace.routing.route import Guard, Route
 from crushstore.namespace.routing.session import Session, Table
 from crushstore.namespace.routing.tuning import Tuning
@@ -95,8 +95,7 @@ class Namespace:
 
     async def restore_bucket(self, name: str) -> Bucket:
         """Make a removed bucket again, with its owner and settings. Its `trash.restore()` brings the files back."""
-        info = await self._last_removed(name)
-        return await self.create_bucket(name, owner=info.owner, settings=as_successor(info.settings, info.id))
+        return Bucket(self.session, await remake_bucket(self.session, await self._last_removed(name)))
 
     async def list_buckets(self, owner: str | None = None, *, documents: tuple[str, ...] = ()) -> list[BucketInfo]:
         """In order of name, with only the `settings.documents` that are named."""

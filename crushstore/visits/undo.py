@@ -9,9 +9,10 @@ from crushstore.access.needs import Need, Permit, to_do_under, to_own, to_restor
 from crushstore.access.sharing import folders_of
 from crushstore.errors import MethodError
 from crushstore.namespace.bucket import Bucket
-from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot, as_successor
+from crushstore.namespace.model.bucket_records import BucketInfo, BucketSettings, Snapshot
 from crushstore.namespace.model.codes import Code, refusal
 from crushstore.namespace.model.trash import Erased, RemovedBucket, TrashRow
+from crushstore.namespace.moves.buckets import remake_bucket
 from crushstore.namespace.routing.session import Table
 from crushstore.namespace.undo.bins import removed_buckets
 from crushstore.namespace.undo.restoring import Progress, Restored
@@ -62,7 +63,7 @@ async def list_removed_buckets(visit: Visit, ask: asks.ListRemovedBuckets) -> li
 async def restore_bucket(visit: Visit, ask: asks.RestoreBucket) -> BucketInfo:
     check_may_make_buckets(visit.caller)
     info = await _last_removed(visit, ask.bucket)
-    await visit.namespace.create_bucket(info.name, owner=info.owner, settings=as_successor(info.settings, info.id))
+    await remake_bucket(visit.namespace.session, info)
     return bucket_shown(visit, await visit.permit(info.name))
 
 

@@ -12,7 +12,7 @@ from crushstore.namespace.calls.moves import (
     IsShardEmpty,
     Verdict,
 )
-from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo, BucketSettings
+from crushstore.namespace.model.bucket_records import FORMAT, BucketInfo, BucketSettings, as_successor
 from crushstore.namespace.model.codes import Code, Signal, refusal
 from crushstore.namespace.model.names import check_bucket_name
 from crushstore.namespace.model.objects import BUCKET_IDS, first_shards, shard_name, shard_names
@@ -76,6 +76,11 @@ async def create_bucket(session: Session, name: str, owner: str, settings: Bucke
                 raise
         await client.call(BUCKET_IDS, NoteBucketId(bucket_id, False))
         await patience.pause()
+
+
+async def remake_bucket(session: Session, removed: BucketInfo) -> Table:
+    """An empty bucket with a removed one's name, owner and settings."""
+    return await create_bucket(session, removed.name, removed.owner, as_successor(removed.settings, removed.id))
 
 
 async def _fence_all(route: Route, move: Move, table: Table, in_order: bool, remark: str = "") -> None:
